@@ -1,0 +1,1 @@
+//! Raft and the cluster's metadata state machine, without I/O.

@@ -1,0 +1,1 @@
+//! A Kafka-compatible broker that syncs every record before it acknowledges.

@@ -1,0 +1,1 @@
+//! Kafka's frames, versions, record batches and codecs, without I/O.

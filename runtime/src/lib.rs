@@ -1,0 +1,19 @@
+//! The one seam between Klamm and the machine: tasks, time, randomness, sockets, files and
+//! cross-core queues.
+//!
+//! Code above this crate holds concrete handles ([`Host`], [`Core`], [`File`], [`Socket`]) and
+//! never learns which back end is behind them. A back end implements the traits in [`backend`].
+
+pub mod backend;
+mod buffer;
+mod file;
+mod handle;
+pub mod local;
+mod net;
+mod time;
+
+pub use buffer::{AlignedBuffer, BLOCK_BYTES};
+pub use file::{Advice, DirectoryEntry, Durability, File, FileLock, FileRange, OpenOptions};
+pub use handle::{Core, CoreOptions, Host, Priority};
+pub use net::{Connection, Listener, Socket, SocketOptions};
+pub use time::Instant;

@@ -1,0 +1,1 @@
+//! The seeded simulator and its history checker.

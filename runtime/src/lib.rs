@@ -10,6 +10,8 @@ mod file;
 mod handle;
 pub mod local;
 mod net;
+pub mod oneshot;
+pub mod queue;
 mod time;
 
 pub use buffer::{AlignedBuffer, BLOCK_BYTES};

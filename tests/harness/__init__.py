@@ -1,0 +1,24 @@
+"""Runs Klamm, Apache Kafka and Kafka's tools as real processes, for the tests and the measurements."""
+
+from .broker import Broker, Settings
+from .kafka import KAFKA_VERSION, QUICK_JVM, Kafka, class_path, java, tool
+from .klamm import Klamm, build
+from .process import REPOSITORY, Failure, cached, run, wait_for
+
+__all__ = [
+    "KAFKA_VERSION",
+    "QUICK_JVM",
+    "REPOSITORY",
+    "Broker",
+    "Failure",
+    "Kafka",
+    "Klamm",
+    "Settings",
+    "build",
+    "cached",
+    "class_path",
+    "java",
+    "run",
+    "tool",
+    "wait_for",
+]

@@ -1,0 +1,87 @@
+"""Apache Kafka from Maven: its broker, and its tools by class name."""
+
+import base64
+import functools
+import uuid
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from .broker import HOST, NODE_ID, Broker, Settings
+from .process import Command, cached, run
+
+KAFKA_VERSION = "4.4.0"
+
+QUICK_JVM = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData")
+"""Options under which a JVM starts with the least work. Not for measuring Kafka."""
+
+_HERE = Path(__file__).resolve().parent
+
+
+@functools.cache
+def class_path() -> str:
+    """Kafka's jars, fetched on first use."""
+    pom = _HERE / "pom.xml"
+
+    def fetch(directory: Path) -> None:
+        goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+        options = [f"-Dkafka.version={KAFKA_VERSION}", f"-DoutputDirectory={directory}"]
+        run(["mvn", "--batch-mode", "--quiet", "--file", pom, goal, *options], timeout_seconds=None)
+
+    return f"{cached(f'kafka-{KAFKA_VERSION}', [pom], fetch)}/*"
+
+
+def java(
+    main_class: str,
+    *arguments: object,
+    jvm_options: Sequence[str] = QUICK_JVM,
+    classes: Path | None = None,
+) -> list[str]:
+    """The command that runs a class with Kafka's jars, and `classes`, on its class path. It logs to stderr."""
+    path = f"{class_path()}:{classes}" if classes else class_path()
+    logging = f"-Dlog4j2.configurationFile={_HERE / 'log4j2.properties'}"
+    return ["java", *jvm_options, logging, "-cp", path, main_class, *map(str, arguments)]
+
+
+def tool(name: str, *arguments: object) -> list[str]:
+    """The command that runs one of Kafka's tools: `TopicCommand` is what kafka-topics.sh runs."""
+    return java(f"org.apache.kafka.tools.{name}", *arguments)
+
+
+class Kafka(Broker):
+    """A Kafka node that is both broker and controller. Its storage is formatted at the first start."""
+
+    name = "kafka"
+    clean_exit_status = 143  # The JVM reports 128 + SIGTERM after running its shutdown hooks.
+
+    def __init__(
+        self,
+        directory: Path,
+        settings: Settings | None = None,
+        *,
+        jvm_options: Sequence[str] = QUICK_JVM,
+        cpus: Collection[int] | None = None,
+        wrapper: Sequence[str] = (),
+        port: int = 0,
+    ) -> None:
+        super().__init__(directory, settings, cpus=cpus, wrapper=wrapper, port=port)
+        self.jvm_options = jvm_options
+
+    def _base_settings(self) -> Settings:
+        controller = f"{HOST}:{self._reserve_port()}"
+        return {
+            "process.roles": "broker,controller",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": f"{NODE_ID}@{controller}",
+            "offsets.topic.replication.factor": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "share.coordinator.state.topic.replication.factor": 1,
+            "share.coordinator.state.topic.min.isr": 1,
+        }
+
+    def _prepare(self, properties: Path) -> Command:
+        if not (self.log_directory / "meta.properties").exists():
+            cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+            run(java("kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "--config", properties))
+        return java("kafka.Kafka", properties, jvm_options=self.jvm_options)

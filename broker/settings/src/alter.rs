@@ -1,0 +1,227 @@
+//! Changes to the overrides of a topic, a broker or the cluster, and their validation.
+
+use std::collections::BTreeSet;
+
+use crate::definition::Definition;
+use crate::value::{Quoted, Type, distinct};
+use crate::{Layers, Overrides, broker, spelling, topic};
+
+/// Kafka's limit, which is what older versions of the config APIs can carry.
+const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+
+/// Whose overrides are changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Topic,
+    /// One broker's.
+    Node,
+    /// Every broker's.
+    Cluster,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Alteration {
+    /// These become the only overrides.
+    Replace(Overrides),
+    /// Applied in order, by name.
+    Edit(Vec<(String, Edit)>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Edit {
+    Set(String),
+    Delete,
+    /// Adds to a list the items that it lacks.
+    Append(String),
+    Subtract(String),
+}
+
+/// Why overrides were not accepted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    /// The Kafka error code.
+    pub code: i16,
+    pub message: String,
+}
+
+impl Refusal {
+    fn invalid_config(message: String) -> Self {
+        Self { code: 40, message }
+    }
+
+    fn invalid_request(message: String) -> Self {
+        Self { code: 42, message }
+    }
+}
+
+impl Scope {
+    /// Kafka gives a topic's faults and a broker's different codes.
+    fn refusal(self, message: String) -> Refusal {
+        match self {
+            Self::Topic => Refusal::invalid_config(message),
+            Self::Node | Self::Cluster => Refusal::invalid_request(message),
+        }
+    }
+
+    /// The setting that can be overridden under this name.
+    fn definition(self, name: &str) -> Result<Definition, Refusal> {
+        let named = |definition: &Definition| definition.name == name;
+        let (kind, found) = match self {
+            Self::Topic => (
+                "topic",
+                topic::definitions()
+                    .find(named)
+                    .ok_or_else(|| spelling::nearest(name, topic::definitions())),
+            ),
+            _ => (
+                "broker",
+                broker::definitions()
+                    .find(named)
+                    .ok_or_else(|| spelling::nearest(name, broker::definitions())),
+            ),
+        };
+        match found {
+            Ok(definition) if definition.dynamic => Ok(definition),
+            Ok(_) => {
+                Err(self.refusal(format!("Cannot update these configs dynamically: [{name}]")))
+            }
+            Err(near) => {
+                let near = near.map_or(String::new(), |near| format!("; {near}"));
+                Err(self.refusal(format!(
+                    "Unknown {kind} config name: {}{near}",
+                    Quoted(name)
+                )))
+            }
+        }
+    }
+
+    fn check(self, name: &str, value: &str) -> Result<(), Refusal> {
+        let definition = self.definition(name)?;
+        let checked = match value.len() {
+            ..=MAX_VALUE_BYTES => definition.parse(value).map(drop),
+            _ => Err(format!("it must be at most {MAX_VALUE_BYTES} bytes long")),
+        };
+        checked.map_err(|reason| {
+            self.refusal(format!(
+                "Invalid value {} for configuration {name}: {reason}",
+                Quoted(value)
+            ))
+        })
+    }
+
+    fn edit(self, overrides: &mut Overrides, name: &str, edit: &Edit) -> Result<(), Refusal> {
+        let value = match edit {
+            Edit::Delete => {
+                overrides.remove(name);
+                return Ok(());
+            }
+            Edit::Set(value) => value.clone(),
+            Edit::Append(added) => {
+                let current = self.list(overrides, name, "APPEND")?;
+                distinct(items(current).chain(items(added))).join(",")
+            }
+            Edit::Subtract(removed) => {
+                let current = self.list(overrides, name, "SUBTRACT")?;
+                let removed: BTreeSet<&str> = items(removed).collect();
+                distinct(items(current).filter(|item| !removed.contains(item))).join(",")
+            }
+        };
+        self.check(name, &value)?;
+        overrides.insert(name.to_owned(), value);
+        Ok(())
+    }
+
+    /// As in Kafka, a list that is not overridden starts from its built-in default.
+    fn list<'a>(
+        self,
+        overrides: &'a Overrides,
+        name: &str,
+        operation: &str,
+    ) -> Result<&'a str, Refusal> {
+        let definition = self.definition(name)?;
+        if definition.kind != Type::List {
+            return Err(self.refusal(format!(
+                "Cannot {operation} with {name}, which is not a list"
+            )));
+        }
+        Ok(overrides
+            .get(name)
+            .map(String::as_str)
+            .or(definition.default)
+            .unwrap_or_default())
+    }
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+}
+
+impl Layers<'_> {
+    /// The overrides of a new topic. Of two pairs with one name, the later wins.
+    pub fn check_topic<'p>(
+        self,
+        pairs: impl IntoIterator<Item = (&'p str, Option<&'p str>)>,
+    ) -> Result<Overrides, Refusal> {
+        let mut overrides = Overrides::new();
+        for (name, value) in pairs {
+            Scope::Topic.definition(name)?;
+            let value = value.ok_or_else(|| {
+                Refusal::invalid_config(format!(
+                    "Null value not supported for topic configs: {name}"
+                ))
+            })?;
+            overrides.insert(name.to_owned(), value.to_owned());
+        }
+        self.alter(
+            Scope::Topic,
+            &Overrides::new(),
+            &Alteration::Replace(overrides),
+        )
+    }
+
+    /// The overrides that `current` become, if they are valid by themselves and over these layers.
+    pub fn alter(
+        self,
+        scope: Scope,
+        current: &Overrides,
+        alteration: &Alteration,
+    ) -> Result<Overrides, Refusal> {
+        let altered = match alteration {
+            Alteration::Replace(overrides) => {
+                overrides
+                    .iter()
+                    .try_for_each(|(name, value)| scope.check(name, value))?;
+                overrides.clone()
+            }
+            Alteration::Edit(edits) => {
+                let mut overrides = current.clone();
+                edits
+                    .iter()
+                    .try_for_each(|(name, edit)| scope.edit(&mut overrides, name, edit))?;
+                overrides
+            }
+        };
+        let together = match scope {
+            Scope::Topic => {
+                topic::check_together(|definition| self.topic_value(definition, &altered))
+            }
+            Scope::Node => Layers {
+                node: &altered,
+                ..self
+            }
+            .check_defaults()
+            .map_err(|conflict| conflict.reason),
+            Scope::Cluster => Layers {
+                cluster: &altered,
+                ..self
+            }
+            .check_defaults()
+            .map_err(|conflict| conflict.reason),
+        };
+        together.map_err(|reason| scope.refusal(reason))?;
+        Ok(altered)
+    }
+}

@@ -1,0 +1,225 @@
+//! The broker settings that Klamm uses, and the table of all that it knows.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use crate::definition::{AUTO, Definition, optional, setting, typed_settings};
+use crate::review::{Entry, Finding, SettingsError, review};
+use crate::value::Type::{Boolean, Int, List, Long, String as Text};
+use crate::value::{FromValue, Value};
+use crate::{Listener, identity, listeners, topic, unused};
+
+typed_settings! {
+    /// What a node was started with. Topic defaults are read through [`crate::Layers`].
+    #[derive(Clone, Debug)]
+    pub struct BrokerSettings {
+        pub node_id: i32,
+        /// The listeners that serve clients. There is at least one.
+        pub listeners: Vec<Listener>,
+        /// At least one, and none inside another.
+        pub log_dirs: Vec<PathBuf>,
+        pub(crate) given: Given,
+    }
+    const TYPED {
+        /// The threads that own partitions and connections. `auto` is the CPUs that the process
+        /// may use, less the control core if it has one of its own.
+        num_shards: Option<usize> = setting("num.shards", Int, AUTO).between(1, 1024);
+        /// How the node does I/O. `auto` is io_uring, or the portable back end where that is refused.
+        io_backend: IoBackend = setting("io.backend", Text, AUTO).one_of(&[AUTO, "io_uring", "portable"]);
+        /// Whether the controller gets a CPU to itself. `auto` gives it one from 4 CPUs up.
+        control_core_dedicated: Option<bool> = setting("control.core.dedicated", Boolean, AUTO);
+        /// The memory for requests, replies and caches. `auto` is a share of the cgroup's limit or
+        /// of the machine's memory.
+        memory_budget_bytes: Option<usize> = setting("memory.budget.bytes", Long, AUTO).at_least(1 << 20);
+        /// `auto` writes with `O_DIRECT` where the file system allows it. `false` always writes
+        /// through the page cache. Both are equally durable.
+        log_direct_io: bool = setting("log.direct.io", Text, AUTO).one_of(&[AUTO, "false"]);
+        /// The memory in which recent batches are kept for consumers. `auto` is a share of
+        /// `memory.budget.bytes`.
+        log_cache_bytes: Option<usize> = setting("log.cache.bytes", Long, AUTO).at_least(0);
+        /// The bytes that a shard's journal takes between checkpoints, and so what a restart
+        /// replays. `auto` grows with the active partitions.
+        log_journal_checkpoint_bytes: Option<u64> = setting("log.journal.checkpoint.bytes", Long, AUTO).at_least(1);
+
+        /// The rack that clients are told this broker is in.
+        rack: Option<String> = optional("broker.rack", Text);
+        /// Where the cluster's metadata is kept, if not in the first log directory.
+        metadata_log_dir: Option<PathBuf> = optional("metadata.log.dir", Text);
+        /// The bytes of metadata records between two snapshots.
+        metadata_log_max_record_bytes_between_snapshots: u64 = setting("metadata.log.max.record.bytes.between.snapshots", Long, "20971520").at_least(1);
+
+        /// Whether asking for an unknown topic's metadata creates it.
+        auto_create_topics_enable: bool = setting("auto.create.topics.enable", Boolean, "true");
+        /// Whether topics can be deleted.
+        delete_topic_enable: bool = setting("delete.topic.enable", Boolean, "true");
+        /// The partitions of a topic that is created without a number.
+        num_partitions: i32 = setting("num.partitions", Int, "1").at_least(1);
+        /// The replicas of a topic that is created without a number. One node can only hold 1.
+        default_replication_factor: i16 = setting("default.replication.factor", Int, "1").between(1, i16::MAX as i64);
+        /// How often old segments are looked for.
+        log_retention_check_interval_ms: u64 = setting("log.retention.check.interval.ms", Long, "300000").at_least(1);
+        /// How long a partition remembers an idempotent producer after its last write.
+        producer_id_expiration_ms: i64 = setting("producer.id.expiration.ms", Int, "86400000").at_least(1);
+
+        /// The largest request. A larger one closes its connection.
+        socket_request_max_bytes: usize = setting("socket.request.max.bytes", Int, "104857600").at_least(1);
+        /// `SO_SNDBUF` of each connection. -1 leaves it to the kernel.
+        socket_send_buffer_bytes: Option<usize> = setting("socket.send.buffer.bytes", Int, "102400").at_least(-1);
+        /// `SO_RCVBUF` of each connection. -1 leaves it to the kernel.
+        socket_receive_buffer_bytes: Option<usize> = setting("socket.receive.buffer.bytes", Int, "102400").at_least(-1);
+        /// The connections that may wait to be accepted.
+        socket_listen_backlog_size: u32 = setting("socket.listen.backlog.size", Int, "50").at_least(1);
+        /// How long a connection may be idle before it is closed. -1 is for ever.
+        connections_max_idle_ms: Option<u64> = setting("connections.max.idle.ms", Long, "600000");
+        /// The most connections at a time.
+        max_connections: usize = setting("max.connections", Int, "2147483647").at_least(0);
+        /// The most connections at a time from one address.
+        max_connections_per_ip: usize = setting("max.connections.per.ip", Int, "2147483647").at_least(0);
+        /// The most bytes in a fetch reply, though its first batch is always sent whole.
+        fetch_max_bytes: usize = setting("fetch.max.bytes", Int, "57671680").at_least(1024);
+        /// The most fetch sessions at a time.
+        max_incremental_fetch_session_cache_slots: usize = setting("max.incremental.fetch.session.cache.slots", Int, "1000").at_least(0);
+        /// The most partitions in one DescribeTopicPartitions reply.
+        max_request_partition_size_limit: usize = setting("max.request.partition.size.limit", Int, "2000").at_least(1);
+    }
+}
+
+const LOG_DIRS: Definition = optional("log.dirs", List)
+    .text("The directories that hold partitions. Each is created and formatted on first start.");
+const LOG_DIR: Definition =
+    setting("log.dir", List, "./klamm-data").text("Stands in for `log.dirs` where that is unset.");
+
+const CONFIG_PROVIDERS: Definition = setting("config.providers", List, "")
+    .text("The names that `${name:...}` can use besides `file`, `env` and `directory`.");
+
+/// The settings that only shape the node; topic defaults are not among them.
+pub(crate) fn node_definitions() -> impl Iterator<Item = Definition> {
+    [
+        identity::DEFINITIONS,
+        listeners::DEFINITIONS,
+        &[LOG_DIRS, LOG_DIR, CONFIG_PROVIDERS],
+        TYPED,
+    ]
+    .into_iter()
+    .flatten()
+    .copied()
+}
+
+pub(crate) fn definitions() -> impl Iterator<Item = Definition> {
+    let topic_defaults = topic::definitions().flat_map(Definition::broker_synonyms);
+    node_definitions()
+        .chain(topic_defaults.map(|(definition, _)| definition))
+        .chain(unused::definitions())
+}
+
+/// The checked values that a node was started with. A secret is held as empty text.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Given(pub BTreeMap<&'static str, Value>);
+
+impl Given {
+    pub fn get(&self, definition: &Definition) -> Option<&Value> {
+        self.0.get(definition.name)
+    }
+
+    pub fn or_default(&self, definition: &Definition) -> Value {
+        self.get(definition)
+            .cloned()
+            .unwrap_or_else(|| definition.default_value())
+    }
+}
+
+/// A value that is wrong beside the others. The reason does not repeat it.
+pub(crate) struct Conflict {
+    pub name: &'static str,
+    pub reason: String,
+}
+
+impl Definition {
+    pub(crate) fn conflict(&self, reason: impl Into<String>) -> Conflict {
+        Conflict {
+            name: self.name,
+            reason: reason.into(),
+        }
+    }
+}
+
+impl BrokerSettings {
+    /// Of two pairs with one name, the later wins. A listener on every interface is advertised as
+    /// `localhost`.
+    pub fn from_pairs<N: Into<String>, V: Into<String>>(
+        pairs: impl IntoIterator<Item = (N, V)>,
+    ) -> Result<Self, SettingsError> {
+        let entries = pairs
+            .into_iter()
+            .map(|(name, value)| Entry::new(name, value, "settings"));
+        let (findings, settings) = review(entries, "localhost");
+        settings.ok_or_else(|| {
+            SettingsError(findings.into_iter().filter(Finding::is_refused).collect())
+        })
+    }
+
+    pub(crate) fn new(given: Given, host_name: &str) -> Result<Self, Vec<Conflict>> {
+        match (
+            identity::node_id(&given),
+            listeners::resolve(&given, host_name),
+            log_dirs(&given),
+        ) {
+            (Ok(node_id), Ok(listeners), Ok(log_dirs)) => {
+                let value_of = |definition: &Definition| given.or_default(definition);
+                Ok(Self::from_values(
+                    value_of,
+                    node_id,
+                    listeners,
+                    log_dirs,
+                    given.clone(),
+                ))
+            }
+            (node_id, listeners, log_dirs) => Err([node_id.err(), listeners.err(), log_dirs.err()]
+                .into_iter()
+                .flatten()
+                .collect()),
+        }
+    }
+}
+
+fn log_dirs(given: &Given) -> Result<Vec<PathBuf>, Conflict> {
+    let definition = if given.get(&LOG_DIRS).is_some() {
+        LOG_DIRS
+    } else {
+        LOG_DIR
+    };
+    let directories: Vec<PathBuf> = given
+        .or_default(&definition)
+        .items()
+        .iter()
+        .map(PathBuf::from)
+        .collect();
+    let mut sorted: Vec<&PathBuf> = directories.iter().collect();
+    sorted.sort();
+    if directories.is_empty() {
+        Err(definition.conflict("it must name at least one directory"))
+    } else if sorted.windows(2).any(|pair| pair[1].starts_with(pair[0])) {
+        Err(definition.conflict("no directory may be, or be inside, another"))
+    } else {
+        Ok(directories)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IoBackend {
+    /// io_uring where the kernel allows it.
+    Auto,
+    IoUring,
+    Portable,
+}
+
+impl FromValue for IoBackend {
+    fn from_value(value: &Value) -> Option<Self> {
+        match value.text()? {
+            AUTO => Some(Self::Auto),
+            "io_uring" => Some(Self::IoUring),
+            "portable" => Some(Self::Portable),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Judges the settings that a node is started with, one by one and together.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::broker::{self, Conflict, Given};
+use crate::definition::{Definition, Usage};
+use crate::value::{Quoted, Value};
+use crate::{BrokerSettings, Layers, Overrides, spelling, topic};
+
+/// A setting as someone gave it.
+#[derive(Clone)]
+pub struct Entry {
+    pub name: String,
+    pub value: String,
+    /// Where it was given, such as a file and line.
+    pub origin: String,
+    /// What messages show in place of the value, which then counts as secret.
+    pub shown_as: Option<String>,
+}
+
+impl Entry {
+    pub fn new(
+        name: impl Into<String>,
+        value: impl Into<String>,
+        origin: impl Into<String>,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            value: value.into(),
+            origin: origin.into(),
+            shown_as: None,
+        }
+    }
+}
+
+/// What Klamm does with one setting. It holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub name: String,
+    /// `None` if it is secret, or might be because the name is unknown.
+    pub value: Option<String>,
+    pub origin: String,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Used,
+    /// Used, and it weakens durability in the way that is described.
+    Weakens(String),
+    /// Kafka has it and Klamm has no use for it, for the reason given.
+    Ignored(String),
+    /// Neither Kafka nor Klamm has it, and it does not look like a slip. Kafka ignores those too.
+    Unknown(String),
+    /// It stops the start, for the reason given.
+    Refused(String),
+}
+
+impl Finding {
+    pub fn is_refused(&self) -> bool {
+        matches!(self.verdict, Verdict::Refused(_))
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}=", self.name.escape_debug())?;
+        match &self.value {
+            Some(value) => write!(out, "{}", Quoted(value))?,
+            None => out.write_str("[hidden]")?,
+        }
+        write!(out, " ({})", self.origin)?;
+        match &self.verdict {
+            Verdict::Used => Ok(()),
+            Verdict::Weakens(note)
+            | Verdict::Ignored(note)
+            | Verdict::Unknown(note)
+            | Verdict::Refused(note) => write!(out, ": {note}"),
+        }
+    }
+}
+
+/// The findings that stop a start.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", .0.iter().map(|finding| format!("refused {finding}")).collect::<Vec<_>>().join("\n"))]
+pub struct SettingsError(pub Vec<Finding>);
+
+/// Gives a finding for each name, sorted, and the settings unless one is refused.
+///
+/// Of two entries with one name, the later wins. `host_name` is advertised for a listener on
+/// every interface.
+pub fn review(
+    entries: impl IntoIterator<Item = Entry>,
+    host_name: &str,
+) -> (Vec<Finding>, Option<BrokerSettings>) {
+    let entries: BTreeMap<String, Entry> = entries
+        .into_iter()
+        .map(|entry| (entry.name.clone(), entry))
+        .collect();
+    let mut given = Given::default();
+    let mut findings: Vec<Finding> = entries
+        .into_values()
+        .map(|entry| judge(entry, &mut given))
+        .collect();
+    // A refused value is missing from `given`, so rules between settings would blame the others.
+    if findings.iter().any(Finding::is_refused) {
+        return (findings, None);
+    }
+    note_outranked(&mut findings, &given);
+    match BrokerSettings::new(given, host_name).and_then(check_topic_defaults) {
+        Ok(settings) => (findings, Some(settings)),
+        Err(conflicts) => {
+            conflicts
+                .into_iter()
+                .for_each(|conflict| refuse(&mut findings, conflict));
+            (findings, None)
+        }
+    }
+}
+
+fn find(name: &str) -> Option<Definition> {
+    broker::definitions().find(|definition| definition.name == name)
+}
+
+fn judge(entry: Entry, given: &mut Given) -> Finding {
+    let Entry {
+        name,
+        value,
+        origin,
+        shown_as,
+    } = entry;
+    let Some(definition) = find(&name) else {
+        return Finding {
+            verdict: judge_unlisted(&name),
+            name,
+            value: shown_as,
+            origin,
+        };
+    };
+    let verdict = match definition.parse(&value) {
+        Err(reason) => Verdict::Refused(reason),
+        Ok(value) => {
+            let verdict = judge_value(&definition, &value);
+            let kept = if definition.is_secret() {
+                Value::Text(String::new())
+            } else {
+                value
+            };
+            given.0.insert(definition.name, kept);
+            verdict
+        }
+    };
+    let value = shown_as.or_else(|| (!definition.is_secret()).then(|| value.trim().to_owned()));
+    Finding {
+        name,
+        value,
+        origin,
+        verdict,
+    }
+}
+
+fn judge_value(definition: &Definition, value: &Value) -> Verdict {
+    let temporary = |path: &str| {
+        ["/tmp", "/dev/shm", "/run"]
+            .iter()
+            .any(|root| std::path::Path::new(path).starts_with(root))
+    };
+    match definition.name {
+        _ if definition.usage != Usage::Used => Verdict::Ignored(definition.text.to_owned()),
+        topic::FLUSH_INTERVAL_MESSAGES if *value != Value::Integer(1) => Verdict::Weakens(
+            "records are acknowledged before they are on disk, so a power cut or a kernel crash can lose them".to_owned(),
+        ),
+        "log.dirs" | "log.dir" | "metadata.log.dir"
+            if value.items().iter().map(String::as_str).chain(value.text()).any(temporary) =>
+        {
+            Verdict::Weakens("the system may empty a temporary directory when it restarts".to_owned())
+        }
+        _ => Verdict::Used,
+    }
+}
+
+fn judge_unlisted(name: &str) -> Verdict {
+    if name.starts_with("config.providers.") {
+        return Verdict::Used;
+    }
+    if name.starts_with("listener.name.") {
+        return Verdict::Ignored("Klamm has no settings for single listeners yet.".to_owned());
+    }
+    if name == "zookeeper.connect" {
+        return Verdict::Refused(
+            "it must be unset. Klamm cannot join a ZooKeeper cluster".to_owned(),
+        );
+    }
+    if let Some(of_topic) = topic::definitions().find(|definition| definition.name == name) {
+        return Verdict::Unknown(match of_topic.broker_synonyms().next() {
+            Some((default, _)) => format!(
+                "it is a topic's setting; the broker's default for it is {}",
+                default.name
+            ),
+            None => "it is a topic's setting".to_owned(),
+        });
+    }
+    match spelling::nearest(name, broker::definitions()) {
+        Some(near) if near.is_slip => Verdict::Refused(format!("there is no such setting; {near}")),
+        Some(near) => Verdict::Unknown(format!("there is no such setting; {near}")),
+        None => Verdict::Unknown("there is no such setting".to_owned()),
+    }
+}
+
+/// Marks as ignored a setting that gives way to a stronger name for the same thing.
+fn note_outranked(findings: &mut [Finding], given: &Given) {
+    let synonyms = topic::definitions().map(|of_topic| {
+        of_topic
+            .broker_synonyms()
+            .map(|(synonym, _)| synonym.name)
+            .collect()
+    });
+    for names in synonyms.chain([vec!["log.dirs", "log.dir"]]) {
+        let mut set = names.into_iter().filter(|name| given.0.contains_key(name));
+        let Some(strongest) = set.next() else {
+            continue;
+        };
+        for weaker in set {
+            if let Some(finding) = findings.iter_mut().find(|finding| finding.name == weaker) {
+                finding.verdict =
+                    Verdict::Ignored(format!("{strongest} is set, and takes its place."));
+            }
+        }
+    }
+}
+
+fn check_topic_defaults(settings: BrokerSettings) -> Result<BrokerSettings, Vec<Conflict>> {
+    let none = Overrides::new();
+    let layers = Layers {
+        file: &settings,
+        cluster: &none,
+        node: &none,
+    };
+    match layers.check_defaults() {
+        Ok(()) => Ok(settings),
+        Err(conflict) => Err(vec![conflict]),
+    }
+}
+
+fn refuse(findings: &mut Vec<Finding>, Conflict { name, reason }: Conflict) {
+    let verdict = Verdict::Refused(reason);
+    match findings.binary_search_by(|finding| finding.name.as_str().cmp(name)) {
+        Ok(place) => findings[place].verdict = verdict,
+        Err(place) => {
+            let value = find(name)
+                .and_then(|definition| definition.default)
+                .map(str::to_owned);
+            findings.insert(
+                place,
+                Finding {
+                    name: name.to_owned(),
+                    value,
+                    origin: "default".to_owned(),
+                    verdict,
+                },
+            );
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Kafka's settings for its threads, queues, files and links between nodes.
+
+use super::Group;
+use crate::definition::{optional, setting};
+use crate::value::Type::{Boolean, Int, List, Long, String as Text};
+
+#[rustfmt::skip]
+pub(super) const THREADS: Group = Group { why: "Shards take the place of thread pools; see `num.shards`.", settings: &[
+    setting("background.threads", Int, "10"),
+    setting("num.io.threads", Int, "8"),
+    setting("num.network.threads", Int, "3"),
+    setting("num.recovery.threads.per.data.dir", Int, "2"),
+]};
+
+#[rustfmt::skip]
+pub(super) const QUEUES: Group = Group { why: "Requests are bounded by memory; see `memory.budget.bytes`.", settings: &[
+    setting("delete.records.purgatory.purge.interval.requests", Int, "1"),
+    setting("fetch.purgatory.purge.interval.requests", Int, "1000"),
+    setting("producer.purgatory.purge.interval.requests", Int, "1000"),
+    setting("queued.max.request.bytes", Long, "-1"),
+    setting("queued.max.requests", Int, "500"),
+]};
+
+#[rustfmt::skip]
+pub(super) const METADATA_LOG: Group = Group { why: "The metadata log is cut at each snapshot.", settings: &[
+    setting("internal.metadata.delete.delay.millis", Long, "60000").hidden(),
+    optional("internal.metadata.log.segment.bytes", Int).hidden(),
+    setting("internal.metadata.max.batch.size.in.bytes", Int, "8388608").hidden(),
+    setting("metadata.log.max.snapshot.interval.ms", Long, "3600000"),
+    setting("metadata.log.segment.bytes", Int, "1073741824"),
+    setting("metadata.log.segment.ms", Long, "604800000"),
+    setting("metadata.max.idle.interval.ms", Int, "500"),
+    setting("metadata.max.retention.bytes", Long, "104857600"),
+    setting("metadata.max.retention.ms", Long, "604800000"),
+]};
+
+#[rustfmt::skip]
+pub(super) const STORAGE: Group = Group { why: "Klamm's storage schedules this work itself.", settings: &[
+    setting("log.dir.failure.timeout.ms", Long, "30000"),
+    setting("log.flush.offset.checkpoint.interval.ms", Int, "60000"),
+    setting("log.flush.start.offset.checkpoint.interval.ms", Int, "60000"),
+    setting("log.initial.task.delay.ms", Long, "30000").hidden(),
+    setting("producer.id.expiration.check.interval.ms", Int, "600000").hidden(),
+]};
+
+#[rustfmt::skip]
+pub(super) const CLUSTER: Group = Group { why: "A node has no other nodes to talk to yet.", settings: &[
+    setting("alter.log.dirs.replication.quota.window.num", Int, "11"),
+    setting("alter.log.dirs.replication.quota.window.size.seconds", Int, "1"),
+    setting("auto.leader.rebalance.enable", Boolean, "true"),
+    setting("broker.heartbeat.interval.ms", Int, "2000"),
+    setting("broker.session.timeout.ms", Int, "9000"),
+    setting("controlled.shutdown.enable", Boolean, "true"),
+    setting("controller.quorum.append.linger.ms", Int, "25"),
+    setting("controller.quorum.auto.join.enable", Boolean, "false"),
+    setting("controller.quorum.election.backoff.max.ms", Int, "1000"),
+    setting("controller.quorum.election.timeout.ms", Int, "1000"),
+    setting("controller.quorum.fetch.max.bytes", Int, "1048576"),
+    setting("controller.quorum.fetch.snapshot.max.bytes", Int, "1048576"),
+    setting("controller.quorum.fetch.timeout.ms", Int, "2000"),
+    setting("controller.quorum.request.timeout.ms", Int, "2000"),
+    setting("controller.quorum.retry.backoff.ms", Int, "20"),
+    setting("controller.socket.timeout.ms", Int, "30000"),
+    optional("early.start.listeners", List),
+    setting("initial.broker.registration.timeout.ms", Int, "60000"),
+    optional("inter.broker.listener.name", Text),
+    setting("leader.imbalance.check.interval.seconds", Long, "300"),
+    optional("num.replica.alter.log.dirs.threads", Int),
+    setting("num.replica.fetchers", Int, "1"),
+    setting("replica.fetch.backoff.ms", Int, "1000"),
+    setting("replica.fetch.max.bytes", Int, "1048576"),
+    setting("replica.fetch.min.bytes", Int, "1"),
+    setting("replica.fetch.response.max.bytes", Int, "10485760"),
+    setting("replica.fetch.wait.max.ms", Int, "500"),
+    setting("replica.high.watermark.checkpoint.interval.ms", Long, "5000"),
+    setting("replica.lag.time.max.ms", Long, "30000"),
+    optional("replica.selector.class", Text),
+    setting("replica.socket.receive.buffer.bytes", Int, "65536"),
+    setting("replica.socket.timeout.ms", Int, "30000"),
+    setting("replication.quota.window.num", Int, "11"),
+    setting("replication.quota.window.size.seconds", Int, "1"),
+    setting("request.timeout.ms", Int, "30000"),
+    setting("server.max.startup.time.ms", Long, "9223372036854775807").hidden(),
+    setting("socket.connection.setup.timeout.max.ms", Long, "30000"),
+    setting("socket.connection.setup.timeout.ms", Long, "10000"),
+    setting("unclean.leader.election.interval.ms", Long, "300000").hidden(),
+]};

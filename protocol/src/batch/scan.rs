@@ -1,0 +1,131 @@
+//! Walks over the records of a batch, compressed or not.
+
+use std::ops::ControlFlow;
+
+use super::record::take_sized;
+use super::{BatchError, HEADER_BYTES, Header, Record, Records, split};
+use crate::codec::{Codec, Decompressor, Stream};
+use crate::varint;
+
+/// Any batch may decompress to this much, whatever its size.
+const BASE_INFLATED_BYTES: usize = 64 * 1024 * 1024;
+/// A larger batch may decompress to this many times its size.
+const MAX_RATIO: usize = 16;
+/// The records must fit in a batch once decompressed, with room for a rewrite to lengthen them.
+const MAX_INFLATED_BYTES: usize = 512 * 1024 * 1024;
+
+/// Depends on the batch alone, so what was accepted stays readable when settings change.
+fn inflated_limit_bytes(header: &Header) -> usize {
+    header
+        .size_bytes
+        .saturating_mul(MAX_RATIO)
+        .clamp(BASE_INFLATED_BYTES, MAX_INFLATED_BYTES)
+}
+
+/// The records of the batch that `bytes` starts with, all decompressed at once if they need it.
+/// The checksum is not checked.
+pub fn records<'a>(
+    bytes: &'a [u8],
+    decompressor: &'a mut Decompressor,
+) -> Result<Records<'a>, BatchError> {
+    let (header, batch) = split(bytes).next().ok_or(BatchError::Header)?;
+    let payload = &batch[HEADER_BYTES..];
+    let plain = match header.codec().ok_or(BatchError::UnknownCodec)? {
+        Codec::None => payload,
+        codec => decompressor
+            .open(codec, payload, inflated_limit_bytes(&header))?
+            .read_to_end()?,
+    };
+    Ok(Records::new(header, plain))
+}
+
+/// The offset and timestamp of the first record of `batch` with at least this `timestamp` and at
+/// least `min_offset`.
+pub fn first_at_or_after(
+    batch: &[u8],
+    timestamp: i64,
+    min_offset: i64,
+) -> Result<Option<(i64, i64)>, BatchError> {
+    let (header, batch) = split(batch).next().ok_or(BatchError::Header)?;
+    let mut found = None;
+    scan(
+        &header,
+        &batch[HEADER_BYTES..],
+        &mut Decompressor::default(),
+        |record| {
+            if record.timestamp < timestamp || record.offset < min_offset {
+                return ControlFlow::Continue(());
+            }
+            found = Some((record.offset, record.timestamp));
+            ControlFlow::Break(())
+        },
+    )?;
+    Ok(found)
+}
+
+/// Shows `visit` each record in `payload`, the bytes after `header`. Only a piece of a compressed
+/// batch, or one record if that is larger, is in memory at a time.
+#[inline]
+pub(super) fn scan(
+    header: &Header,
+    payload: &[u8],
+    decompressor: &mut Decompressor,
+    mut visit: impl FnMut(Record<'_>) -> ControlFlow<()>,
+) -> Result<(), BatchError> {
+    match header.codec().ok_or(BatchError::UnknownCodec)? {
+        Codec::None => {
+            for record in Records::new(*header, payload) {
+                if visit(record?).is_break() {
+                    break;
+                }
+            }
+            Ok(())
+        }
+        codec => {
+            let stream = decompressor.open(codec, payload, inflated_limit_bytes(header))?;
+            let outcome = scan_stream(header, stream, visit);
+            decompressor.trim();
+            outcome
+        }
+    }
+}
+
+fn scan_stream(
+    header: &Header,
+    mut stream: Stream<'_>,
+    mut visit: impl FnMut(Record<'_>) -> ControlFlow<()>,
+) -> Result<(), BatchError> {
+    let mut index = 0;
+    while stream.fill()? {
+        let mut input = stream.unread();
+        while index < header.record_count {
+            let mut rest = input;
+            let Some(body) = take_sized(&mut rest) else {
+                stream.allow(missing_bytes(input).ok_or(BatchError::Record(index))?)?;
+                break;
+            };
+            let record = Record::parse(body, header).ok_or(BatchError::Record(index))?;
+            if visit(record).is_break() {
+                return Ok(());
+            }
+            input = rest;
+            index += 1;
+        }
+        if index >= header.record_count && !input.is_empty() {
+            return Err(BatchError::Surplus);
+        }
+        stream.consume(stream.unread().len() - input.len());
+    }
+    if index < header.record_count {
+        return Err(BatchError::Record(index));
+    }
+    Ok(())
+}
+
+/// How many more bytes a cut record is known to need. `None` if its length is not valid.
+fn missing_bytes(mut cut: &[u8]) -> Option<usize> {
+    match varint::take_i32(&mut cut) {
+        Some(length) => usize::try_from(length).ok()?.checked_sub(cut.len()),
+        None => (cut.len() < varint::MAX_32_BYTES).then_some(0),
+    }
+}

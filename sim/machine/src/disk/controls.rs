@@ -5,9 +5,11 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use klamm_runtime::FileRange;
+
 use super::inode::Inode;
 use super::tree::Tree;
-use super::{Disk, Effect, Request, Rule};
+use super::{Disk, Effect, Request, Rule, read_range};
 use crate::locked;
 
 impl Disk {
@@ -51,6 +53,11 @@ impl Disk {
     pub fn read(&self, path: impl AsRef<Path>) -> Option<Vec<u8>> {
         let inode = self.0.tree.borrow().file(path.as_ref()).ok()?;
         Some(locked(&inode).visible.read(0, usize::MAX))
+    }
+
+    /// What sending `range` now would send.
+    pub fn read_range(&self, range: &FileRange) -> Vec<u8> {
+        read_range(range, 0, range.length)
     }
 
     /// Creates or replaces a file, and any directory that it lacks.

@@ -4,7 +4,7 @@
 use kafka_protocol::protocol::buf::ByteBufMut;
 
 use crate::frame::EncodeError;
-use crate::wire::TopicsResponse;
+use crate::wire::TopicsFrame;
 use crate::{Endpoint, ErrorCode, Leader, TopicRef};
 
 const FIRST_WITH_LOG_START: i16 = 5;
@@ -73,7 +73,7 @@ impl PartitionResponse<'_> {
 ///
 /// Panics if the calls do not match the counts given.
 pub struct ResponseWriter<'a, B> {
-    response: TopicsResponse<'a, B>,
+    response: TopicsFrame<'a, B>,
     version: i16,
     records_bytes: usize,
 }
@@ -86,7 +86,7 @@ impl<'a, B: ByteBufMut> ResponseWriter<'a, B> {
         head: ResponseHead,
         topic_count: usize,
     ) -> Self {
-        let mut response = TopicsResponse::begin(out, version >= FIRST_FLEXIBLE, correlation_id);
+        let mut response = TopicsFrame::response(out, version >= FIRST_FLEXIBLE, correlation_id);
         let out = &mut response.fields.out;
         out.put_i32(head.throttle_time_ms);
         if version >= FIRST_WITH_SESSIONS {

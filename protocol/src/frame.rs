@@ -102,7 +102,7 @@ pub fn decode_request<T: Decodable>(body: Bytes, version: i16) -> Result<T, Deco
         fields_left: MAX_REQUEST_FIELDS,
     };
     T::decode(&mut metered, version).map_err(|_| {
-        if metered.fields_left < metered.bytes.len().min(size_of::<uuid::Uuid>()) {
+        if metered.fields_left < metered.bytes.len() {
             DecodeError::TooManyEntries
         } else {
             DecodeError::Body
@@ -129,17 +129,7 @@ pub fn encode_request<T: Request>(
     version: i16,
     request: &T,
 ) -> Result<(), EncodeError> {
-    let start = begin_frame(out);
-    out.put_i16(T::KEY);
-    out.put_i16(version);
-    out.put_i32(correlation_id);
-    let mut fields = Writer {
-        out,
-        flexible: false,
-    };
-    fields.string(Some(client_id));
-    fields.flexible = T::header_version(version) >= 2;
-    fields.tags(0);
+    let start = begin_request::<T>(out, correlation_id, client_id, version);
     end_with_body(out, start, version, request)
 }
 
@@ -163,6 +153,27 @@ pub fn decode_response<T: Decodable + HeaderVersion>(
 fn begin_frame(out: &mut impl ByteBufMut) -> usize {
     let start = out.offset();
     out.put_i32(0);
+    start
+}
+
+/// Returns where the frame's size is, for [`end_frame`].
+pub(crate) fn begin_request<T: Request>(
+    out: &mut impl ByteBufMut,
+    correlation_id: i32,
+    client_id: &str,
+    version: i16,
+) -> usize {
+    let start = begin_frame(out);
+    out.put_i16(T::KEY);
+    out.put_i16(version);
+    out.put_i32(correlation_id);
+    let mut fields = Writer {
+        out,
+        flexible: false,
+    };
+    fields.string(Some(client_id));
+    fields.flexible = T::header_version(version) >= 2;
+    fields.tags(0);
     start
 }
 

@@ -1,19 +1,21 @@
 //! Produce, versions 3 to 13: the request read in place, and the response written straight out.
 //! Neither allocates on the way to a success.
 
+use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::protocol::buf::ByteBufMut;
 use uuid::Uuid;
 
 use crate::batch::{NO_TIMESTAMP, RecordError};
-use crate::frame::{DecodeError, EncodeError};
-use crate::wire::{Reader, TopicsResponse};
+use crate::frame::{self, DecodeError, EncodeError};
+use crate::wire::{Reader, TopicsFrame};
 use crate::{Endpoint, ErrorCode, Leader, TopicRef};
 
 const FIRST_WITH_LOG_START: i16 = 5;
 const FIRST_WITH_ERROR_DETAILS: i16 = 8;
 const FIRST_FLEXIBLE: i16 = 9;
 const FIRST_WITH_LEADER: i16 = 10;
-const FIRST_WITH_TOPIC_IDS: i16 = 13;
+/// From this version a topic is named by its id.
+pub const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
 /// The most topics, and the most partitions, in a request. An entry of a few bytes costs far more
 /// than that to answer.
@@ -151,6 +153,70 @@ impl<'a> Iterator for Partitions<'a> {
 
 impl ExactSizeIterator for Partitions<'_> {}
 
+/// What a client puts before the topics of a request that is not transactional.
+#[derive(Clone, Copy, Debug)]
+pub struct RequestHead<'a> {
+    pub version: i16,
+    pub correlation_id: i32,
+    pub client_id: &'a str,
+    pub acks: i16,
+    pub timeout_ms: i32,
+}
+
+/// Appends a request frame for one topic, as a client.
+///
+/// Panics if the calls do not match the count given.
+pub struct RequestWriter<'a, B> {
+    request: TopicsFrame<'a, B>,
+    spliced_bytes: usize,
+}
+
+impl<'a, B: ByteBufMut> RequestWriter<'a, B> {
+    pub fn begin(
+        out: &'a mut B,
+        head: RequestHead<'_>,
+        topic: TopicRef<'_>,
+        partition_count: usize,
+    ) -> Self {
+        let start = frame::begin_request::<ProduceRequest>(
+            out,
+            head.correlation_id,
+            head.client_id,
+            head.version,
+        );
+        let mut request = TopicsFrame::after_header(out, head.version >= FIRST_FLEXIBLE, start);
+        request.fields.string(None);
+        request.fields.out.put_i16(head.acks);
+        request.fields.out.put_i32(head.timeout_ms);
+        request.topics(1);
+        request.topic(topic, partition_count);
+        Self {
+            request,
+            spliced_bytes: 0,
+        }
+    }
+
+    /// The partition's records are the parts in `copied`, then `spliced_bytes` that the caller
+    /// will send before the position in the buffer that this returns.
+    pub fn partition(&mut self, index: i32, copied: &[&[u8]], spliced_bytes: usize) -> usize {
+        let fields = &mut self.request.fields;
+        fields.out.put_i32(index);
+        fields.length(Some(
+            copied.iter().map(|part| part.len()).sum::<usize>() + spliced_bytes,
+        ));
+        copied.iter().for_each(|part| fields.out.put_slice(part));
+        let splice_at = fields.out.offset();
+        fields.tags(0);
+        self.spliced_bytes += spliced_bytes;
+        self.request.end_partition();
+        splice_at
+    }
+
+    pub fn finish(self) -> Result<(), EncodeError> {
+        self.request.finish(&[], self.spliced_bytes)
+    }
+}
+
 /// One partition's answer. Fields that a version lacks are left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PartitionResponse<'a> {
@@ -192,13 +258,13 @@ impl PartitionResponse<'_> {
 ///
 /// Panics if the calls do not match the counts given.
 pub struct ResponseWriter<'a, B> {
-    response: TopicsResponse<'a, B>,
+    response: TopicsFrame<'a, B>,
     version: i16,
 }
 
 impl<'a, B: ByteBufMut> ResponseWriter<'a, B> {
     pub fn begin(out: &'a mut B, correlation_id: i32, version: i16, topic_count: usize) -> Self {
-        let mut response = TopicsResponse::begin(out, version >= FIRST_FLEXIBLE, correlation_id);
+        let mut response = TopicsFrame::response(out, version >= FIRST_FLEXIBLE, correlation_id);
         response.topics(topic_count);
         Self { response, version }
     }

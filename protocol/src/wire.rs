@@ -167,19 +167,24 @@ impl<B: BufMut> Writer<'_, B> {
     }
 }
 
-/// What Produce and Fetch responses have in common: a frame, an array of topics that each hold an
-/// array of partitions, and endpoints in tagged field 0.
-pub(crate) struct TopicsResponse<'a, B> {
+/// What the hand-written messages have in common: a frame, an array of topics that each hold an
+/// array of partitions, and (in a response) endpoints in tagged field 0.
+pub(crate) struct TopicsFrame<'a, B> {
     pub(crate) fields: Writer<'a, B>,
     frame_start: usize,
     topics_left: usize,
     partitions_left: usize,
 }
 
-impl<'a, B: ByteBufMut> TopicsResponse<'a, B> {
+impl<'a, B: ByteBufMut> TopicsFrame<'a, B> {
     #[inline]
-    pub(crate) fn begin(out: &'a mut B, flexible: bool, correlation_id: i32) -> Self {
+    pub(crate) fn response(out: &'a mut B, flexible: bool, correlation_id: i32) -> Self {
         let frame_start = frame::begin_response(out, correlation_id, flexible);
+        Self::after_header(out, flexible, frame_start)
+    }
+
+    #[inline]
+    pub(crate) fn after_header(out: &'a mut B, flexible: bool, frame_start: usize) -> Self {
         Self {
             fields: Writer { out, flexible },
             frame_start,

@@ -105,7 +105,7 @@ impl File {
     }
 
     /// Grows the file to cover the range, reserving its space where the file system can. Existing
-    /// bytes stay and new ones read as zeros.
+    /// bytes stay and new ones read as zeros. No write beyond the range may be in flight.
     pub async fn allocate(&self, position: u64, length: u64) -> io::Result<()> {
         self.0.allocate(position, length).await
     }

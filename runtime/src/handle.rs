@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use futures_util::future::{Either, LocalBoxFuture, select};
@@ -51,6 +51,25 @@ impl Host {
     {
         self.0
             .start_core(options, Box::new(|core| Box::pin(main(core))))
+    }
+
+    /// Starts a core and blocks the calling thread until `main` gives its output. Not for a
+    /// simulated host, whose cores run on the caller's thread.
+    pub fn block_on<F>(
+        &self,
+        options: CoreOptions,
+        main: impl FnOnce(Core) -> F + Send + 'static,
+    ) -> io::Result<F::Output>
+    where
+        F: Future<Output: Send> + 'static,
+    {
+        let (sender, output) = mpsc::channel();
+        let name = options.name.clone();
+        self.start_core(options, |core| async move {
+            sender.send(main(core).await).expect("the caller waits");
+        })?;
+        let output = output.recv();
+        output.map_err(|_| io::Error::other(format!("a task panicked on {name}")))
     }
 }
 

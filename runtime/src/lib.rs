@@ -6,16 +6,21 @@
 
 pub mod backend;
 mod buffer;
+#[doc(hidden)]
+pub mod contract;
 mod file;
 mod handle;
 pub mod local;
 mod net;
 pub mod oneshot;
+pub mod process;
 pub mod queue;
+mod real;
 mod time;
 
 pub use buffer::{AlignedBuffer, BLOCK_BYTES};
 pub use file::{Advice, DirectoryEntry, Durability, File, FileLock, FileRange, OpenOptions};
 pub use handle::{Core, CoreOptions, Host, Priority};
 pub use net::{Connection, Listener, Socket, SocketOptions};
+pub use real::Backend;
 pub use time::Instant;

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use klamm_settings::Alteration;
 use uuid::Uuid;
 
 use crate::{Endpoint, Overrides};
@@ -49,9 +50,20 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    /// Messages quote what a client sent, which may be more than a reply's field can hold.
+    const MAX_MESSAGE_BYTES: usize = 1024;
+
     pub fn new(error: ResponseError, message: impl Into<String>) -> Self {
-        let message = message.into();
+        let mut message = message.into();
+        message.truncate(message.floor_char_boundary(Self::MAX_MESSAGE_BYTES));
         Self { error, message }
+    }
+}
+
+impl From<klamm_settings::Refusal> for Refusal {
+    fn from(refusal: klamm_settings::Refusal) -> Self {
+        let error = ResponseError::try_from_code(refusal.code).expect("a refusal is an error");
+        Self::new(error, refusal.message)
     }
 }
 
@@ -121,17 +133,7 @@ pub enum ConfigResource {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigChange {
     pub resource: ConfigResource,
-    /// Starts from no overrides, as AlterConfigs does, instead of the present ones.
-    pub replace: bool,
-    pub edits: Vec<(String, ConfigEdit)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ConfigEdit {
-    Set(String),
-    Delete,
-    Append(String),
-    Subtract(String),
+    pub alteration: Alteration,
 }
 
 /// A broker that has just started.
@@ -140,4 +142,6 @@ pub struct Registration {
     pub id: i32,
     pub endpoints: Vec<Endpoint>,
     pub rack: Option<String>,
+    /// The ids of its log directories.
+    pub directories: Vec<Uuid>,
 }

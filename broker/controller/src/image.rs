@@ -3,14 +3,11 @@
 //! An image never changes once it is shared. Cloning one costs a reference count, and deriving
 //! the next costs time in proportion to the change. Everything iterates in key order.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::{OrdMap, Vector};
+use klamm_settings::{BrokerSettings, Layers, Overrides};
 use uuid::Uuid;
-
-/// Settings that were changed at run time, by name.
-pub type Overrides = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image(pub(crate) Arc<State>);
@@ -28,6 +25,8 @@ pub(crate) struct State {
     pub partition_count: usize,
     pub cluster_overrides: Arc<Overrides>,
     pub broker_overrides: OrdMap<i32, Arc<Overrides>>,
+    /// The names and values of all overrides, of topics too.
+    pub override_bytes: usize,
     pub next_producer_id: i64,
 }
 
@@ -56,6 +55,8 @@ pub struct Broker {
     pub epoch: u64,
     pub endpoints: Vec<Endpoint>,
     pub rack: Option<String>,
+    /// The ids of its log directories.
+    pub directories: Vec<Uuid>,
 }
 
 /// Where clients of one listener are told to connect.
@@ -122,6 +123,15 @@ impl Image {
     pub fn broker_overrides(&self, id: i32) -> &Overrides {
         const NONE: &Overrides = &Overrides::new();
         self.0.broker_overrides.get(&id).map_or(NONE, Arc::as_ref)
+    }
+
+    /// A node's settings with this image's overrides on top.
+    pub fn layers<'a>(&'a self, file: &'a BrokerSettings) -> Layers<'a> {
+        Layers {
+            file,
+            cluster: self.cluster_overrides(),
+            node: self.broker_overrides(file.node_id),
+        }
     }
 }
 

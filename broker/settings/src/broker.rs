@@ -43,6 +43,8 @@ typed_settings! {
 
         /// The rack that clients are told this broker is in.
         rack: Option<String> = optional("broker.rack", Text);
+        /// The id that a new cluster takes and an existing one must have. Unset, a new one is random.
+        cluster_id: Option<String> = optional("cluster.id", Text);
         /// Where the cluster's metadata is kept, if not in the first log directory.
         metadata_log_dir: Option<PathBuf> = optional("metadata.log.dir", Text);
         /// The bytes of metadata records between two snapshots.

@@ -1,0 +1,113 @@
+//! Version 1 of everything that the controller stores.
+//!
+//! rkyv lays these types out as they are declared and has no schema evolution, so they are frozen:
+//! a change is a new version beside this one.
+
+use rkyv::{Archive, Deserialize, Serialize};
+
+/// One change to the metadata.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub enum Record {
+    ClusterId(String),
+    Feature {
+        name: String,
+        level: i16,
+    },
+    Broker {
+        id: i32,
+        epoch: u64,
+        endpoints: Vec<Endpoint>,
+        rack: Option<String>,
+        directories: Vec<[u8; 16]>,
+    },
+    Topic {
+        id: [u8; 16],
+        name: String,
+        partitions: Vec<Partition>,
+        overrides: Vec<(String, String)>,
+    },
+    RemoveTopic {
+        id: [u8; 16],
+    },
+    /// Replaces the partition at each index, or adds it if that is the next index.
+    Partitions {
+        topic: [u8; 16],
+        partitions: Vec<(u32, Partition)>,
+    },
+    /// Replaces all of a resource's overrides.
+    Overrides {
+        resource: Resource,
+        overrides: Vec<(String, String)>,
+    },
+    /// Every producer id below `next` has been given out.
+    ProducerIds {
+        next: i64,
+    },
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub listener: String,
+    pub host: String,
+    pub port: u16,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Partition {
+    pub leader: i32,
+    pub leader_epoch: i32,
+    pub replicas: Vec<i32>,
+    pub isr: Vec<i32>,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub enum Resource {
+    Topic([u8; 16]),
+    Broker(i32),
+    Cluster,
+}
+
+/// What a node has promised in Raft, and how much of its log it knows to be committed.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HardState {
+    pub term: u64,
+    pub vote: u64,
+    pub commit: u64,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub index: u64,
+    pub term: u64,
+    /// Encoded records, or nothing in the entry that opens a term.
+    pub data: Vec<u8>,
+}
+
+/// The metadata as of one entry, as the records that rebuild it from nothing.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    pub index: u64,
+    pub term: u64,
+    pub voters: Vec<u64>,
+    /// Encoded as an entry's are.
+    pub data: Vec<u8>,
+}
+
+/// A metadata file's first frame.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Base {
+    pub node_id: i32,
+    pub directory_id: [u8; 16],
+    pub snapshot: Snapshot,
+    pub hard_state: HardState,
+    /// Those that follow the snapshot.
+    pub entries: Vec<Entry>,
+}
+
+/// Each later frame.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Append {
+    pub hard_state: HardState,
+    /// They replace whatever the log holds from the first one's index on.
+    pub entries: Vec<Entry>,
+}

@@ -1,0 +1,246 @@
+//! Making sure at start that every directory is this node's, and that the metadata is its data's.
+//!
+//! Shards delete the logs that the image lacks, so starting on missing or foreign metadata would
+//! destroy records. The metadata file is durable before any `meta.properties`, and those before
+//! any log: finding a later one without an earlier one means that something was lost or mixed up.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use klamm_controller::names::random_id;
+use klamm_controller::{Identity, Image, Stored};
+use klamm_protocol::id;
+use klamm_runtime::Core;
+use klamm_settings::BrokerSettings;
+use klamm_storage::{LogDirectory, StoreOptions};
+use uuid::Uuid;
+
+use super::ControlError;
+use super::files::{self, Replacement};
+use super::metadata_file::{self, MetadataFile};
+
+const PROPERTIES_NAME: &str = "meta.properties";
+const PROPERTIES_VERSION: &str = "1";
+
+/// The log directories, then the metadata's if it is not one of them. Holds their locks.
+pub struct Directories {
+    all: Vec<Directory>,
+    log_directory_count: usize,
+    /// The position of the one with the metadata file.
+    metadata: usize,
+}
+
+struct Directory {
+    storage: LogDirectory,
+    properties_path: PathBuf,
+    properties: Option<BTreeMap<String, String>>,
+}
+
+impl Directories {
+    pub async fn open(
+        core: &Core,
+        settings: &BrokerSettings,
+        log_directories: &[LogDirectory],
+        shards: usize,
+    ) -> Result<Self, ControlError> {
+        let mut opened = log_directories.to_vec();
+        let mut metadata = 0;
+        if let Some(path) = &settings.metadata_log_dir {
+            let shared = opened.iter().position(|each| each.path() == path);
+            metadata = shared.unwrap_or(opened.len());
+            if shared.is_none() {
+                opened.push(LogDirectory::open(core, path, shards, StoreOptions::default()).await?);
+            }
+        }
+        let mut all = Vec::new();
+        for storage in opened {
+            let properties_path = storage.path().join(PROPERTIES_NAME);
+            all.push(Directory {
+                properties: read_properties(core, &properties_path).await?,
+                properties_path,
+                storage,
+            });
+        }
+        Ok(Self {
+            all,
+            log_directory_count: log_directories.len(),
+            metadata,
+        })
+    }
+
+    /// Opens the metadata file, or creates it if no directory was ever used.
+    pub async fn load_or_found(
+        &self,
+        core: &Core,
+        settings: &BrokerSettings,
+    ) -> Result<(MetadataFile, Stored), ControlError> {
+        let path = self.metadata_path();
+        if let Some(loaded) = MetadataFile::open(core, &path).await? {
+            return Ok(loaded);
+        }
+        if let Some(evidence) = self.all.iter().find_map(Directory::sign_of_use) {
+            return Err(ControlError::MetadataMissing { path, evidence });
+        }
+        let new_id = || random_id(&mut || core.random());
+        let identity = Identity {
+            node_id: settings.node_id,
+            directory_id: new_id(),
+        };
+        let cluster_id = (settings.cluster_id.clone()).unwrap_or_else(|| id::to_text(new_id()));
+        let stored = Stored::found(identity, &cluster_id);
+        Ok((MetadataFile::create(core, &path, &stored).await?, stored))
+    }
+
+    /// Checks the settings and each directory against the metadata, then marks the directories
+    /// that are new. Gives the log directories' ids.
+    pub async fn claim(
+        &self,
+        core: &Core,
+        settings: &BrokerSettings,
+        identity: Identity,
+        image: &Image,
+    ) -> Result<Vec<Uuid>, ControlError> {
+        let path = self.metadata_path();
+        let node_id = identity.node_id.to_string();
+        let owner = [("cluster.id", image.cluster_id()), ("node.id", &node_id)];
+        let configured = [
+            settings.cluster_id.clone(),
+            Some(settings.node_id.to_string()),
+        ];
+        for ((key, found), expected) in owner.into_iter().zip(configured) {
+            if let Some(expected) = expected {
+                compare(&path, key, found, "the configuration", &expected)?;
+            }
+        }
+
+        let mut ids = Vec::new();
+        for (position, directory) in self.all.iter().enumerate() {
+            let known_id = (position == self.metadata).then_some(identity.directory_id);
+            let id = directory.check(&path, &owner, known_id)?;
+            let id = id.unwrap_or_else(|| random_id(&mut || core.random()));
+            if let Some(twin) = ids.iter().position(|other| *other == id) {
+                let twin = &self.all[twin].properties_path;
+                let reason = format!("it has the same directory.id as {twin:?}");
+                return Err(ControlError::damaged(&directory.properties_path, reason));
+            }
+            ids.push(id);
+        }
+        for (directory, id) in self.all.iter().zip(&ids) {
+            directory.mark(core, &owner, *id).await?;
+        }
+
+        ids.truncate(self.log_directory_count);
+        let before = image.broker(identity.node_id).into_iter();
+        for lost in (before.flat_map(|broker| &broker.directories)).filter(|id| !ids.contains(id)) {
+            tracing::error!(
+                directory.id = id::to_text(*lost),
+                "a log directory that this node had is gone; its partitions start again empty"
+            );
+        }
+        Ok(ids)
+    }
+
+    fn metadata_path(&self) -> PathBuf {
+        (self.all[self.metadata].storage.path()).join(metadata_file::NAME)
+    }
+}
+
+impl Directory {
+    fn sign_of_use(&self) -> Option<String> {
+        if self.storage.holds_logs() {
+            return Some(format!("{:?} holds partitions", self.storage.path()));
+        }
+        let path = &self.properties_path;
+        (self.properties.is_some()).then(|| format!("{path:?} shows that this node has run before"))
+    }
+
+    /// Gives the directory's id, if it has one. `known_id` is what the metadata says it is.
+    fn check(
+        &self,
+        metadata_path: &Path,
+        owner: &[(&'static str, &str)],
+        known_id: Option<Uuid>,
+    ) -> Result<Option<Uuid>, ControlError> {
+        let path = &self.properties_path;
+        let Some(properties) = &self.properties else {
+            if known_id.is_none() && self.storage.holds_logs() {
+                let reason = format!("it holds partitions, but no {PROPERTIES_NAME} to say whose");
+                return Err(ControlError::damaged(self.storage.path(), reason));
+            }
+            return Ok(known_id);
+        };
+        let value = |key| {
+            let missing = || ControlError::damaged(path, format!("it has no {key}"));
+            properties.get(key).ok_or_else(missing)
+        };
+        let version = value("version")?;
+        compare(path, "version", version, "this release", PROPERTIES_VERSION)?;
+        let known_id = known_id.map(id::to_text);
+        let directory = known_id.as_deref().map(|id| ("directory.id", id));
+        let metadata = format!("{metadata_path:?}");
+        for (key, expected) in owner.iter().copied().chain(directory) {
+            compare(path, key, value(key)?, &metadata, expected)?;
+        }
+        let invalid = || ControlError::damaged(path, "its directory.id is not an id");
+        Ok(Some(
+            id::from_text(value("directory.id")?).ok_or_else(invalid)?,
+        ))
+    }
+
+    /// Makes `meta.properties` durable, writing it first if there is none.
+    async fn mark(
+        &self,
+        core: &Core,
+        owner: &[(&'static str, &str)],
+        id: Uuid,
+    ) -> Result<(), ControlError> {
+        let path = &self.properties_path;
+        if self.properties.is_some() {
+            return files::sync_entry(core, path).await;
+        }
+        let id = id::to_text(id);
+        let own = [
+            ("directory.id", id.as_str()),
+            ("version", PROPERTIES_VERSION),
+        ];
+        let mut text = Vec::new();
+        let mut writer = java_properties::PropertiesWriter::new(&mut text);
+        (owner.iter().chain(&own))
+            .try_for_each(|(key, value)| writer.write(key, value))
+            .and_then(|()| writer.finish())
+            .expect("memory takes any write");
+        let replacement = Replacement::prepare(core, path, text.into(), 0).await?;
+        replacement.install(core).await.map(drop)
+    }
+}
+
+async fn read_properties(
+    core: &Core,
+    path: &Path,
+) -> Result<Option<BTreeMap<String, String>>, ControlError> {
+    let Some(file) = files::open(core, path, false).await? else {
+        return Ok(None);
+    };
+    let text = files::read_all(&file, path).await?;
+    let read = java_properties::read(text.as_ref()).map_err(|why| ControlError::damaged(path, why));
+    Ok(Some(read?.into_iter().collect()))
+}
+
+fn compare(
+    path: &Path,
+    key: &'static str,
+    found: &str,
+    expected_by: &str,
+    expected: &str,
+) -> Result<(), ControlError> {
+    if found == expected {
+        return Ok(());
+    }
+    Err(ControlError::Mismatch {
+        path: path.to_owned(),
+        key,
+        found: found.to_owned(),
+        expected_by: expected_by.to_owned(),
+        expected: expected.to_owned(),
+    })
+}

@@ -1,0 +1,54 @@
+//! Why the control plane cannot start or go on.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use klamm_storage::StorageError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ControlError {
+    #[error("cannot {action} {path:?}: {error}")]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        error: io::Error,
+    },
+    #[error("{path:?} cannot be used and was left as it is: {reason}")]
+    Damaged { path: PathBuf, reason: String },
+    #[error(
+        "{path:?} is missing, but {evidence}; restore the file, or point metadata.log.dir at the \
+         directory that has it"
+    )]
+    MetadataMissing { path: PathBuf, evidence: String },
+    #[error("{path:?} has {key}={found:?}, but {expected_by} has {expected:?}")]
+    Mismatch {
+        path: PathBuf,
+        key: &'static str,
+        found: String,
+        expected_by: String,
+        expected: String,
+    },
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+impl ControlError {
+    pub(super) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::Io {
+            action,
+            path: path.to_owned(),
+            error,
+        }
+    }
+
+    pub(super) fn damaged(path: &Path, reason: impl ToString) -> Self {
+        Self::Damaged {
+            path: path.to_owned(),
+            reason: reason.to_string(),
+        }
+    }
+
+    pub(super) fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Io { error, .. } if error.kind() == io::ErrorKind::StorageFull)
+    }
+}

@@ -3,10 +3,11 @@
 from .broker import Broker, Settings
 from .kafka import KAFKA_VERSION, QUICK_JVM, Kafka, class_path, java, tool
 from .klamm import Klamm, build
-from .process import REPOSITORY, Failure, cached, run, wait_for
+from .process import PATIENCE_SECONDS, REPOSITORY, Failure, cached, run, wait_for
 
 __all__ = [
     "KAFKA_VERSION",
+    "PATIENCE_SECONDS",
     "QUICK_JVM",
     "REPOSITORY",
     "Broker",

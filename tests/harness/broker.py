@@ -59,7 +59,7 @@ class Broker(ABC):
         return {}
 
     @abstractmethod
-    def _prepare(self, properties: Path) -> Command:
+    def _prepare(self) -> Command:
         """Does whatever must precede a start, and returns the command that serves."""
 
     @property
@@ -67,8 +67,16 @@ class Broker(ABC):
         return Path(str(self.settings["log.dirs"]))
 
     @property
+    def properties(self) -> Path:
+        return self.directory / "server.properties"
+
+    @property
     def pid(self) -> int:
         return self._running().pid
+
+    def require_running(self) -> None:
+        """Raises, with the end of the log, if the process has ended."""
+        self._running()
 
     def log(self) -> str:
         """All that the broker has printed, over all its starts."""
@@ -76,25 +84,29 @@ class Broker(ABC):
 
     def start(self) -> None:
         """Starts the process, and returns when it serves clients."""
-        if self._process is not None:
-            raise Failure(f"{self.name} is already running")
-        self.directory.mkdir(parents=True, exist_ok=True)
-        properties = self.directory / "server.properties"
-        properties.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
-        affinity = ["taskset", "--cpu-list", ",".join(map(str, self.cpus))] if self.cpus else []
-        command = [*affinity, *self.wrapper, *self._prepare(properties)]
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("KAFKA_")}
-        with (self.directory / "broker.log").open("ab") as log:
-            launched = time.monotonic()
-            self._process = subprocess.Popen(
-                command, cwd=self.directory, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+        launched = self.launch()
         try:
             wait_for(f"{self.name} to serve clients", self._serves, interval_seconds=0.005)
         except BaseException:
             self._discard_process()
             raise
         self.ready_seconds = time.monotonic() - launched
+
+    def launch(self) -> float:
+        """Starts the process without waiting for it, and returns the monotonic time of that."""
+        if self._process is not None:
+            raise Failure(f"{self.name} is already running")
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self.properties.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
+        affinity = ["taskset", "--cpu-list", ",".join(map(str, self.cpus))] if self.cpus else []
+        command = [*affinity, *self.wrapper, *self._prepare()]
+        environment = {key: value for key, value in os.environ.items() if not key.startswith("KAFKA_")}
+        with (self.directory / "broker.log").open("ab") as log:
+            launched = time.monotonic()
+            self._process = subprocess.Popen(
+                command, cwd=self.directory, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        return launched
 
     def stop(self) -> None:
         """Sends SIGTERM, and requires a clean exit."""
@@ -107,7 +119,7 @@ class Broker(ABC):
 
     def kill(self) -> None:
         """Sends SIGKILL. A process that had already ended by itself is a failure."""
-        self._running()
+        self.require_running()
         self._discard_process()
 
     def restart(self, changes: Settings | None = None) -> None:
@@ -156,7 +168,7 @@ class Broker(ABC):
 
     def _serves(self) -> bool:
         """Whether a Metadata request (version 1, no topics) is answered with at least one broker."""
-        self._running()
+        self.require_running()
         request = struct.pack(">hhihi", 3, 1, 0, -1, 0)
         try:
             with socket.create_connection((HOST, self.port), PATIENCE_SECONDS) as connection:

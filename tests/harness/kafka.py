@@ -80,8 +80,8 @@ class Kafka(Broker):
             "share.coordinator.state.topic.min.isr": 1,
         }
 
-    def _prepare(self, properties: Path) -> Command:
+    def _prepare(self) -> Command:
         if not (self.log_directory / "meta.properties").exists():
             cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            run(java("kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "--config", properties))
-        return java("kafka.Kafka", properties, jvm_options=self.jvm_options)
+            run(java("kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "--config", self.properties))
+        return java("kafka.Kafka", self.properties, jvm_options=self.jvm_options)

@@ -37,5 +37,5 @@ class Klamm(Broker):
         super().__init__(directory, settings, cpus=cpus, wrapper=wrapper, port=port)
         self.binary = binary.resolve()
 
-    def _prepare(self, properties: Path) -> Command:
-        return [self.binary, "serve", properties]
+    def _prepare(self) -> Command:
+        return [self.binary, "serve", self.properties]

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 
-PATIENCE_SECONDS = 180.0
+PATIENCE_SECONDS = 120.0
 """How long anything may take before it is called a hang."""
 
 Command = Sequence[str | Path]

@@ -1,0 +1,87 @@
+"""The Java client and franz-go, each as a long-lived process that takes commands.
+
+A command is one line of JSON, named by its field "do". The reply is one line, {"result": ...} or {"error": NAME}.
+"open", "send", "close", "consume" and "offset" mirror the methods of Client and Producer. The Java driver also takes
+the Admin calls in java/Administering.java.
+"""
+
+import json
+import select
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from harness import PATIENCE_SECONDS, Failure, cached, class_path, java, run
+
+from .interface import Client, Outcome, Producer, ProducerOptions, Record, Refused
+
+_HERE = Path(__file__).resolve().parent
+
+
+class Driver(Client, Producer):
+    """The process starts with the first command, and again after a command that hung."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self._command = command
+        self._process: subprocess.Popen[str] | None = None
+
+    def call(self, do: str, **fields: object) -> Any:
+        if self._process is None:
+            self._process = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        commands, replies = self._process.stdin, self._process.stdout
+        assert commands is not None
+        assert replies is not None
+        print(json.dumps({"do": do, **fields}), file=commands, flush=True)
+        readable, _, _ = select.select([replies], [], [], PATIENCE_SECONDS)
+        if not readable or not (line := replies.readline()):
+            self.end()
+            raise Failure(f"{self._command[-1]} gave no answer to {do}")
+        reply = json.loads(line)
+        if "error" in reply:
+            raise Refused(reply["error"])
+        return reply["result"]
+
+    def end(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            process.wait()
+
+    def producer(self, address: str, topic: str, options: ProducerOptions) -> Producer:
+        self.call("open", address=address, topic=topic, **vars(options))
+        return self
+
+    def send(self, records: Sequence[Record], window: int) -> int:
+        return int(self.call("send", records=[vars(record) for record in records], window=window))
+
+    def close(self) -> list[Outcome]:
+        return [outcome if isinstance(outcome, str) else tuple(outcome) for outcome in self.call("close")]
+
+    def consume(
+        self, address: str, topic: str, *, partition: int = 0, offset: int = 0, max_bytes: int = 1 << 20
+    ) -> list[Record]:
+        found = self.call(
+            "consume", address=address, topic=topic, partition=partition, offset=offset, max_bytes=max_bytes
+        )
+        return [Record(**fields | {"headers": tuple(map(tuple, fields["headers"]))}) for fields in found]
+
+    def offset(self, address: str, topic: str, timestamp: int, *, partition: int = 0) -> int:
+        return int(self.call("offset", address=address, topic=topic, partition=partition, timestamp=timestamp))
+
+
+def java_client() -> Driver:
+    sources = list((_HERE / "java").glob("*.java"))
+    compiler = ["javac", "-Xlint:all", "-Werror", "-proc:none", "-cp", class_path()]
+    classes = cached("java-driver", sources, lambda output: run([*compiler, "-d", output, *sources]))
+    return Driver(java("Driver", classes=classes))
+
+
+def franz_go() -> Driver:
+    module = _HERE / "franz"
+    built = cached(
+        "franz-driver",
+        module.iterdir(),
+        lambda output: run(["go", "build", "-o", output / "franz"], cwd=module, timeout_seconds=None),
+    )
+    return Driver([str(built / "franz")])

@@ -1,0 +1,1 @@
+"""What several test modules need, other than clients and brokers."""

@@ -1,0 +1,84 @@
+"""Idempotent producers that never pause, and the check of what they were promised."""
+
+import random
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from clients import Outcome, Producer, Record
+
+_CHUNK = 20
+_WINDOW = 100
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A record as a consumer found it."""
+
+    key: str
+    size: int
+
+
+Log = Mapping[tuple[int, int], Stored]
+"""A topic's records by partition and offset."""
+
+
+class Load:
+    """Feeds one producer from a thread, so that it always has records in flight."""
+
+    def __init__(self, name: str, producer: Producer, *, seed: int, large_share: float) -> None:
+        self.name = name
+        self.finished = 0
+        """How many records have an outcome."""
+        self._producer = producer
+        self._generator = random.Random(f"{seed} {name}")
+        self._large_share = large_share
+        self._sent: list[Stored] = []
+        self._stopping = threading.Event()
+        self._feeding = ThreadPoolExecutor(1).submit(self._feed)
+
+    def _feed(self) -> list[Outcome]:
+        while not self._stopping.is_set():
+            self.finished = self._producer.send([self._next_record() for _ in range(_CHUNK)], _WINDOW)
+        return self._producer.close()
+
+    def _next_record(self) -> Record:
+        large = self._generator.random() < self._large_share
+        size = self._generator.randrange(100_000, 900_000) if large else self._generator.randrange(1, 1000)
+        key = f"{self.name}-{len(self._sent)}"
+        self._sent.append(Stored(key, size))
+        return Record(key, (key * (size // len(key) + 1))[:size])
+
+    def has_passed(self, count: int) -> bool:
+        if self._feeding.done():
+            self._feeding.result()
+        return self.finished >= count
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def promises(self) -> list[tuple[Stored, Outcome]]:
+        """After `stop`: every record in the order sent, with its outcome."""
+        return list(zip(self._sent, self._feeding.result(), strict=True))
+
+
+def breaches(promises: Sequence[Sequence[tuple[Stored, Outcome]]], log: Log) -> list[str]:
+    """How the log differs from exactly the producers' records, each where it was acknowledged and in the order sent."""
+    found = []
+    unexplained = dict(log)
+    for of_one_producer in promises:
+        last_offsets: dict[int, int] = {}
+        for record, outcome in of_one_producer:
+            if isinstance(outcome, str):
+                found.append(f"refused: {record.key} got {outcome}")
+                continue
+            if unexplained.pop(outcome, None) != record:
+                found.append(f"lost: {record} was acknowledged at {outcome}, which holds {log.get(outcome)}")
+            partition, offset = outcome
+            if offset <= last_offsets.get(partition, -1):
+                found.append(f"reordered: {record.key} at {outcome} precedes a record sent earlier")
+            last_offsets[partition] = offset
+    found += [f"doubled: {record.key} at {place} was not acknowledged there" for place, record in unexplained.items()]
+    found += [f"gap: before {place}" for place in log if place[1] > 0 and (place[0], place[1] - 1) not in log]
+    return found

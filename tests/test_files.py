@@ -1,0 +1,142 @@
+"""What is on disk after a stop or a kill: clients read it back, and so does Kafka's dump tool."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from clients import CODECS, EARLIEST, Admin, ProducerOptions
+from harness import Failure
+from support import dump
+from support.samples import MIB, numbered, written_at
+
+SMALL_SEGMENTS = {"segment.bytes": MIB}
+
+
+def fill(broker, topic, clients, partition):
+    """Writes small and large batches in every codec, over several segments. Returns them and each producer's end."""
+    records, last_offsets = [], []
+    for codec in CODECS:
+        for name, count, size in (("java", 300, 300), ("kcat", 20, 50), ("franz", 3, 300_000)):
+            sent = numbered(count, size=size, first=len(records))
+            outcomes = clients[name].produce(broker.address, topic, sent, partition=partition, codec=codec)
+            assert outcomes == written_at(len(records), count, partition=partition)
+            records += sent
+            last_offsets.append(len(records) - 1)
+    return records, last_offsets
+
+
+def check_files_across_a_restart(broker, clients, interrupt, visible=lambda path: path):
+    """Partitions 0 and 1 get records before and after the interruption, and partition 2 stays empty."""
+    admin, franz = Admin(clients["java"], broker), clients["franz"]
+    topic = admin.create_topic(SMALL_SEGMENTS, partitions=3)
+    filled = [fill(broker, topic, clients, partition) for partition in range(2)]
+    interrupt(broker)
+    broker.start()
+
+    for partition, (records, last_offsets) in enumerate(filled):
+        more = numbered(10)
+        outcomes = franz.produce(broker.address, topic, more, partition=partition)
+        assert outcomes == written_at(len(records), 10, partition=partition)
+        records += more
+        last_offsets.append(len(records) - 1)
+        assert franz.consume(broker.address, topic, partition=partition) == records
+    broker.stop()
+
+    *used, empty = dump.verify(visible(broker.log_directory / f"{topic}-{n}") for n in range(3)).values()
+    assert empty.offsets == []
+    for found, (records, last_offsets) in zip(used, filled, strict=True):
+        assert found.offsets == list(range(len(records)))
+        assert found.segments >= 3
+        assert found.index_entries >= found.segments - 1
+        assert found.time_index_entries >= found.segments - 1
+        assert found.last_offsets_of_producers == last_offsets
+
+
+def test_files_after_a_clean_stop(start_broker, variant, clients):
+    check_files_across_a_restart(start_broker(variant), clients, lambda broker: broker.stop())
+
+
+def test_files_after_a_kill_and_then_a_clean_stop(start_broker, variant, clients):
+    check_files_across_a_restart(start_broker(variant), clients, lambda broker: broker.kill())
+
+
+@pytest.fixture
+def ramfs(tmp_path):
+    """A ramfs, which refuses O_DIRECT, in a private mount namespace: its path there, and the namespace's process."""
+    path = tmp_path / "ramfs"
+    path.mkdir()
+    script = 'mount -t ramfs ramfs "$0" && echo mounted && exec cat'
+    command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
+        assert holder.stdout.readline() == "mounted\n", "this test needs user namespaces"
+        yield path, holder.pid
+
+
+@pytest.mark.klamm_only
+@pytest.mark.parametrize("backend", ["io_uring", "portable"])
+def test_a_file_system_that_refuses_direct_io(start_broker, clients, ramfs, backend):
+    path, holder = ramfs
+    enter = ["nsenter", f"--target={holder}", "--user", "--mount", "--preserve-credentials"]
+    broker = start_broker({"log.dirs": str(path / "data"), "io.backend": backend, "num.shards": 2}, wrapper=enter)
+    check_files_across_a_restart(
+        broker, clients, lambda broker: broker.kill(), visible=lambda path: Path(f"/proc/{holder}/root{path}")
+    )
+
+
+def test_the_check_of_files_notices_damage(start_broker, java):
+    broker = start_broker({})
+    topic = Admin(java, broker).create_topic()
+    java.produce(broker.address, topic, numbered(20, size=20_000))
+    broker.stop()
+    directory = broker.log_directory / f"{topic}-0"
+    for suffix, position in ((".log", 1000), (".index", 3), (".timeindex", 7), (".snapshot", 20)):
+        path = max(directory.glob(f"*{suffix}"))
+        sound = path.read_bytes()
+        path.write_bytes(sound[:position] + bytes([sound[position] ^ 1]) + sound[position + 1 :])
+        with pytest.raises(Failure):
+            dump.verify([directory])
+        path.write_bytes(sound)
+    assert dump.verify([directory])[directory].offsets == list(range(20))
+
+
+def test_topics_and_settings_survive_a_kill(start_broker, java):
+    broker = start_broker({})
+    admin = Admin(java, broker)
+    kept, deleted = admin.create_topic({"retention.ms": 123456}, partitions=3), admin.create_topic()
+    description = admin.call("describe_topic", topic=kept)
+    admin.delete_topic(deleted)
+    admin.alter("BROKER", "1", "SET", "message.max.bytes", "54321")
+    broker.kill()
+    broker.start()
+    admin.wait_for_partitions(kept, 3)
+    assert admin.call("list_topics") == [kept]
+    assert admin.call("describe_topic", topic=kept) == description
+    assert admin.config("TOPIC", kept, "retention.ms") == ("123456", "DYNAMIC_TOPIC_CONFIG")
+    assert admin.config("TOPIC", kept, "max.message.bytes") == ("54321", "DYNAMIC_BROKER_CONFIG")
+
+
+def test_the_durability_setting_can_change_under_a_producer(start_broker, java, franz):
+    broker = start_broker({})
+    admin = Admin(java, broker)
+    topic, records = admin.create_topic(), numbered(400)
+    producer = franz.producer(broker.address, topic, ProducerOptions())
+    for step, flush_messages in enumerate(["1", "1000000", "1", "1000000"]):
+        admin.set_topic_config(topic, "flush.messages", flush_messages)
+        producer.send(records[100 * step :][:100], window=0)
+    assert producer.close() == written_at(0, 400)
+    broker.kill()
+    broker.start()
+    assert java.consume(broker.address, topic) == records
+
+
+@pytest.mark.differs_from_kafka("Kafka acknowledges DeleteRecords before the new start is on disk")
+def test_deleted_records_stay_deleted_after_a_kill(start_broker, java):
+    broker = start_broker({})
+    admin = Admin(java, broker)
+    topic = admin.create_topic()
+    java.produce(broker.address, topic, numbered(10))
+    admin.call("delete_records", topic=topic, partition=0, offset=6)
+    broker.kill()
+    broker.start()
+    assert java.offset(broker.address, topic, EARLIEST) == 6

@@ -1,0 +1,16 @@
+"""The protocol tests in broker/tests, which `cargo test` runs against Klamm, expect what Kafka really does."""
+
+import re
+
+import pytest
+
+from harness import REPOSITORY, Kafka, class_path, run
+
+
+@pytest.mark.kafka_only
+def test_the_wire_suite_passes_on_kafka(tmp_path):
+    with Kafka(tmp_path) as kafka:
+        environment = [f"KLAMM_TEST_KAFKA_ADDRESS={kafka.address}", f"KLAMM_TEST_KAFKA_CLASSPATH={class_path()}"]
+        command = ["env", *environment, "cargo", "test", "--workspace", "--test", "wire", "--", "--skip", "klamm_only"]
+        output = run(command, cwd=REPOSITORY, timeout_seconds=None).stdout
+    assert re.search(r"test result: ok\. [1-9]\d* passed", output)

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::record::take_sized;
-use super::{BatchError, HEADER_BYTES, Header, Record, Records, split};
+use super::{BatchError, HEADER_BYTES, Header, NO_TIMESTAMP, Record, Records, split};
 use crate::codec::{Codec, Decompressor, Stream};
 use crate::varint;
 
@@ -61,6 +61,24 @@ pub fn first_at_or_after(
         },
     )?;
     Ok(found)
+}
+
+/// The largest timestamp among the records of `batch` with at least `min_offset`.
+pub fn max_timestamp_from(batch: &[u8], min_offset: i64) -> Result<i64, BatchError> {
+    let (header, batch) = split(batch).next().ok_or(BatchError::Header)?;
+    let mut largest = NO_TIMESTAMP;
+    scan(
+        &header,
+        &batch[HEADER_BYTES..],
+        &mut Decompressor::default(),
+        |record| {
+            if record.offset >= min_offset {
+                largest = largest.max(record.timestamp);
+            }
+            ControlFlow::Continue(())
+        },
+    )?;
+    Ok(largest)
 }
 
 /// Shows `visit` each record in `payload`, the bytes after `header`. Only a piece of a compressed

@@ -1,0 +1,327 @@
+//! One store's way to its log directory, and the policy for errors there.
+//!
+//! A full disk gives up the reserve, refuses new records and retries. Any other error, and any
+//! failed sync, is final: the kernel may have dropped the pages, so nothing can be promised again
+//! before recovery has run.
+
+use std::cell::{Cell, RefCell};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use klamm_runtime::local::Signal;
+use klamm_runtime::{BLOCK_BYTES, Core, DirectoryEntry, Durability, File, OpenOptions};
+
+use crate::error::{Result, StorageError};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+/// Linux's `ENFILE` and `EMFILE`, which pass once connections close.
+const OUT_OF_DESCRIPTORS: [i32; 2] = [23, 24];
+
+pub(crate) struct Disk {
+    pub core: Core,
+    pub root: PathBuf,
+    pub direct: bool,
+    /// Notified when the disk fills or fails.
+    pub trouble: Signal,
+    /// Notified when a write or a checkpoint has finished, or none ever will.
+    pub progress: Signal,
+    reserve: Option<PathBuf>,
+    /// Whether operations wait for space. Starting and stopping do not.
+    patient: Cell<bool>,
+    full: Cell<bool>,
+    waiting_for_space: Cell<usize>,
+    failure: RefCell<Option<StorageError>>,
+}
+
+impl Disk {
+    pub fn new(core: &Core, root: &Path, direct: bool, reserve: Option<String>) -> Self {
+        Self {
+            core: core.clone(),
+            root: root.to_owned(),
+            direct,
+            trouble: Signal::default(),
+            progress: Signal::default(),
+            reserve: reserve.map(|name| root.join(name)),
+            patient: Cell::new(false),
+            full: Cell::new(false),
+            waiting_for_space: Cell::new(0),
+            failure: RefCell::new(None),
+        }
+    }
+
+    /// The start of the smallest write that can hold `position`.
+    pub fn round_down(&self, position: u64) -> u64 {
+        if self.direct {
+            position - position % BLOCK_BYTES as u64
+        } else {
+            position
+        }
+    }
+
+    pub fn set_patient(&self, patient: bool) {
+        self.patient.set(patient);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.full.get()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.failure.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    /// Ends all work here. The first cause is the one that is kept and returned.
+    pub fn fail(&self, error: StorageError) -> StorageError {
+        if let Err(earlier) = self.check() {
+            return earlier;
+        }
+        if self.patient.get() && error != StorageError::Gone {
+            tracing::error!(
+                "taking this shard's logs in {:?} offline: {error}",
+                self.root
+            );
+        }
+        self.failure.replace(Some(error.clone()));
+        self.progress.notify();
+        self.trouble.notify();
+        error
+    }
+
+    /// Runs an operation that is safe to repeat, under the policy above.
+    pub async fn run<T>(
+        &self,
+        path: &Path,
+        operation: impl AsyncFn() -> io::Result<T>,
+    ) -> Result<T> {
+        let mut first_try = true;
+        loop {
+            self.check()?;
+            let error = match operation().await {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            let full = error.kind() == ErrorKind::StorageFull;
+            let passing = full
+                || error
+                    .raw_os_error()
+                    .is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code));
+            if !passing || !(first_try || self.patient.get()) {
+                return Err(self.fail(StorageError::io(path, &error)));
+            }
+            self.waiting_for_space.update(|count| count + 1);
+            if full {
+                self.release_reserve().await;
+            }
+            if !first_try {
+                self.core.sleep(RETRY_PAUSE).await;
+            }
+            self.waiting_for_space.update(|count| count - 1);
+            first_try = false;
+        }
+    }
+
+    /// As [`Self::run`], with `None` for an error of the `expected` kind.
+    pub async fn run_unless<T>(
+        &self,
+        expected: ErrorKind,
+        path: &Path,
+        operation: impl AsyncFn() -> io::Result<T>,
+    ) -> Result<Option<T>> {
+        self.run(path, async || match operation().await {
+            Err(error) if error.kind() == expected => Ok(None),
+            result => result.map(Some),
+        })
+        .await
+    }
+
+    async fn release_reserve(&self) {
+        if !self.full.replace(true) {
+            tracing::warn!(
+                "{:?} is full: refusing records until there is space",
+                self.root
+            );
+            self.trouble.notify();
+        }
+        if let Some(path) = &self.reserve {
+            // Whether it was there or not, the retry shows whether there is space.
+            let _ = self.core.remove_file(path).await;
+        }
+    }
+
+    /// Takes the reserve, and takes records again if that works with some room to spare.
+    pub async fn take_reserve(&self, bytes: u64) -> Result<()> {
+        let Some(path) = self
+            .reserve
+            .as_ref()
+            .filter(|_| self.waiting_for_space.get() == 0)
+        else {
+            return Ok(());
+        };
+        let take = async || {
+            let file = self.core.open(path, OpenOptions::CREATE).await?;
+            file.allocate(0, bytes + bytes / 4 + 1).await?;
+            file.set_length(bytes).await
+        };
+        if self
+            .run_unless(ErrorKind::StorageFull, path, take)
+            .await?
+            .is_none()
+        {
+            self.release_reserve().await;
+        } else if self.waiting_for_space.get() == 0 && self.full.replace(false) {
+            tracing::info!("{:?} has space again", self.root);
+        }
+        Ok(())
+    }
+
+    pub async fn create(&self, path: &Path, direct: bool) -> Result<File> {
+        let options = OpenOptions::CREATE.direct(direct);
+        self.run(path, async || self.core.open(path, options).await)
+            .await
+    }
+
+    /// `None` if there is no such file.
+    pub async fn open(&self, path: &Path, options: OpenOptions) -> Result<Option<File>> {
+        let open = async || self.core.open(path, options).await;
+        self.run_unless(ErrorKind::NotFound, path, open).await
+    }
+
+    pub async fn read(&self, path: &Path, file: &File, at: u64, length: usize) -> Result<Bytes> {
+        self.run(path, async || file.read_at(at, length).await)
+            .await
+    }
+
+    pub async fn write(
+        &self,
+        path: &Path,
+        file: &File,
+        at: u64,
+        parts: Vec<Bytes>,
+        durability: Durability,
+    ) -> Result<()> {
+        self.run(path, async || {
+            file.write_at(at, parts.clone(), durability).await
+        })
+        .await
+    }
+
+    /// Shortens a file that is longer than `length`.
+    pub async fn cut(&self, path: &Path, file: &File, length: u64) -> Result<()> {
+        self.run(path, async || match file.length().await? > length {
+            true => file.set_length(length).await,
+            false => Ok(()),
+        })
+        .await
+    }
+
+    /// Waits until `condition` holds, or the disk has failed.
+    pub async fn wait_until(
+        &self,
+        signal: &Signal,
+        mut condition: impl FnMut() -> bool,
+    ) -> Result<()> {
+        signal
+            .wait_until(|| self.failure.borrow().is_some() || condition())
+            .await;
+        self.check()
+    }
+
+    pub async fn sync(&self, path: &Path, file: &File) -> Result<()> {
+        self.check()?;
+        file.sync()
+            .await
+            .map_err(|error| self.fail(StorageError::io(path, &error)))?;
+        // Another task's sync of this file may have been told of the error instead.
+        self.check()
+    }
+
+    pub async fn sync_directory(&self, path: &Path) -> Result<()> {
+        self.run(path, async || match self.core.sync_directory(path).await {
+            // Unlike running out of descriptors, this must not be retried.
+            Err(error) if error.kind() == ErrorKind::StorageFull => Err(io::Error::other(error)),
+            result => result,
+        })
+        .await
+    }
+
+    /// `None` if there is no such file.
+    pub async fn read_file(&self, path: &Path) -> Result<Option<Bytes>> {
+        let Some(file) = self.open(path, OpenOptions::READ).await? else {
+            return Ok(None);
+        };
+        let length = self.run(path, async || file.length().await).await?;
+        self.read(path, &file, 0, length as usize).await.map(Some)
+    }
+
+    /// Sets a file's contents, without syncing.
+    pub async fn write_file(&self, path: &Path, contents: Bytes) -> Result<File> {
+        let file = self.create(path, false).await?;
+        let length = contents.len() as u64;
+        self.write(path, &file, 0, vec![contents], Durability::Unsynced)
+            .await?;
+        self.cut(path, &file, length).await?;
+        Ok(file)
+    }
+
+    /// Replaces a file in the root, atomically and durably.
+    pub async fn replace(&self, name: &str, contents: Bytes) -> Result<()> {
+        let temporary = self.root.join(format!("{name}.tmp"));
+        // A crash may have left this name on the very file that `name` leads to.
+        self.remove_file(&temporary).await?;
+        let file = self.write_file(&temporary, contents).await?;
+        self.sync(&temporary, &file).await?;
+        self.rename(&temporary, &self.root.join(name)).await?;
+        self.sync_directory(&self.root).await
+    }
+
+    /// Whether `from` existed.
+    pub async fn rename(&self, from: &Path, to: &Path) -> Result<bool> {
+        let rename = async || self.core.rename(from, to).await;
+        Ok(self
+            .run_unless(ErrorKind::NotFound, from, rename)
+            .await?
+            .is_some())
+    }
+
+    /// Whether the directory is new.
+    pub async fn create_directory(&self, path: &Path) -> Result<bool> {
+        let create = async || self.core.create_directory(path).await;
+        Ok(self
+            .run_unless(ErrorKind::AlreadyExists, path, create)
+            .await?
+            .is_some())
+    }
+
+    /// Empty if there is no such directory.
+    pub async fn list(&self, path: &Path) -> Result<Vec<DirectoryEntry>> {
+        let list = async || self.core.list_directory(path).await;
+        Ok(self
+            .run_unless(ErrorKind::NotFound, path, list)
+            .await?
+            .unwrap_or_default())
+    }
+
+    /// Removes a file, if it is there.
+    pub async fn remove_file(&self, path: &Path) -> Result<()> {
+        let remove = async || self.core.remove_file(path).await;
+        self.run_unless(ErrorKind::NotFound, path, remove)
+            .await
+            .map(drop)
+    }
+
+    /// Removes a deleted partition's directory. What someone else has put there in directories of
+    /// their own stays.
+    pub async fn remove_directory(&self, path: &Path) -> Result<()> {
+        let entries = self.list(path).await?;
+        for entry in entries.iter().filter(|entry| !entry.is_directory) {
+            self.remove_file(&path.join(&entry.name)).await?;
+        }
+        if let Err(error) = self.core.remove_directory(path).await {
+            tracing::warn!("could not remove {path:?}: {error}");
+        }
+        Ok(())
+    }
+}

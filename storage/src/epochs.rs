@@ -1,0 +1,128 @@
+//! The offset at which each leader epoch of a log began.
+
+use std::fmt::Write;
+
+use bytes::{Buf, BufMut};
+
+use crate::codec::{Decoded, get_list, put_list};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Entry {
+    epoch: i32,
+    start_offset: i64,
+}
+
+/// Both the epochs and their start offsets rise strictly.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Epochs(Vec<Entry>);
+
+impl Epochs {
+    pub fn latest(&self) -> Option<i32> {
+        self.0.last().map(|entry| entry.epoch)
+    }
+
+    /// Ignores an epoch that is not new. An epoch that got no records is forgotten.
+    pub fn begin(&mut self, epoch: i32, start_offset: i64) {
+        if epoch > self.latest().unwrap_or(-1) {
+            self.truncate_to(start_offset);
+            self.0.push(Entry {
+                epoch,
+                start_offset,
+            });
+        }
+    }
+
+    /// The nearest epoch at or below `epoch`, and the offset at which the next one began.
+    pub fn end_of(&self, epoch: i32, log_end_offset: i64) -> Option<(i32, i64)> {
+        if self.latest() == Some(epoch) {
+            return Some((epoch, log_end_offset));
+        }
+        let next = self.0.partition_point(|entry| entry.epoch <= epoch);
+        let nearest = next
+            .checked_sub(1)
+            .map_or(epoch, |index| self.0[index].epoch);
+        Some((
+            nearest,
+            self.0.get(next).filter(|_| epoch >= 0)?.start_offset,
+        ))
+    }
+
+    pub fn at(&self, offset: i64) -> Option<i32> {
+        let next = self.0.partition_point(|entry| entry.start_offset <= offset);
+        Some(self.0[next.checked_sub(1)?].epoch)
+    }
+
+    pub fn truncate_to(&mut self, end_offset: i64) {
+        self.0.retain(|entry| entry.start_offset < end_offset);
+    }
+
+    pub fn advance_start(&mut self, start_offset: i64) {
+        let next = self
+            .0
+            .partition_point(|entry| entry.start_offset <= start_offset);
+        if let Some(first) = next.checked_sub(1) {
+            self.0.drain(..first);
+            self.0[0].start_offset = start_offset;
+        }
+    }
+
+    /// Kafka's `leader-epoch-checkpoint`.
+    pub fn to_kafka_file(&self) -> String {
+        self.0
+            .iter()
+            .fold(format!("0\n{}\n", self.0.len()), |mut text, entry| {
+                let _ = writeln!(text, "{} {}", entry.epoch, entry.start_offset);
+                text
+            })
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        put_list(out, self.0.iter(), |out, entry| {
+            out.put_i32(entry.epoch);
+            out.put_i64(entry.start_offset);
+        });
+    }
+
+    pub fn decode(input: &mut &[u8]) -> Decoded<Self> {
+        let entry = |input: &mut &[u8]| {
+            Ok(Entry {
+                epoch: input.try_get_i32()?,
+                start_offset: input.try_get_i64()?,
+            })
+        };
+        get_list(input, entry).map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_epoch_ends_where_the_next_began() {
+        let mut epochs = Epochs::default();
+        for (epoch, start) in [(1, 0), (2, 10), (3, 10), (6, 20)] {
+            epochs.begin(epoch, start);
+        }
+        let ends: Vec<_> = [-1, 0, 2, 3, 6, 7]
+            .map(|epoch| epochs.end_of(epoch, 25))
+            .into();
+        assert_eq!(
+            ends,
+            [
+                None,
+                Some((0, 0)),
+                Some((1, 10)),
+                Some((3, 20)),
+                Some((6, 25)),
+                None
+            ]
+        );
+        epochs.advance_start(15);
+        assert_eq!(epochs.to_kafka_file(), "0\n2\n3 15\n6 20\n");
+        assert_eq!(
+            [14, 19, 20].map(|offset| epochs.at(offset)),
+            [None, Some(3), Some(6)]
+        );
+    }
+}

@@ -1,0 +1,95 @@
+//! Brings a partition's directory in line with its log.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use klamm_runtime::{Advice, OpenOptions};
+use uuid::Uuid;
+
+use crate::disk::Disk;
+use crate::error::Result;
+use crate::names::{FileKind, LogName};
+use crate::segment::Summary;
+
+/// The lengths of the files in a partition's directory that are named after offsets.
+pub(super) type Listing = BTreeMap<(i64, FileKind), u64>;
+
+pub(super) async fn list(disk: &Disk, directory: &Path) -> Result<Listing> {
+    let entries = disk.list(directory).await?.into_iter();
+    Ok(entries
+        .filter_map(|entry| Some((FileKind::parse(&entry.name)?, entry.length)))
+        .collect())
+}
+
+/// Durably frees a partition's directory name, and says where the directory is now.
+pub(crate) async fn set_aside(disk: &Disk, name: &LogName, suffix: &str) -> Result<PathBuf> {
+    let unique = Uuid::from_u64_pair(disk.core.random(), disk.core.random());
+    let retired = disk.root.join(name.retired_name(unique, suffix));
+    // Gives the rename something to move, whatever a crash or an operator has left.
+    let directory = disk.root.join(name.directory_name());
+    disk.create_directory(&directory).await?;
+    disk.rename(&directory, &retired).await?;
+    disk.sync_directory(&disk.root).await?;
+    Ok(retired)
+}
+
+/// Durably cuts the last of `segments` to its length, and removes every file beyond it. Whatever
+/// stayed there could be taken for a continuation of the log after the next crash.
+pub(crate) async fn tidy(disk: &Disk, directory: &Path, segments: &[Summary]) -> Result<()> {
+    let listing = list(disk, directory).await?;
+    tidy_listed(disk, directory, &listing, segments, segments.len() - 1).await
+}
+
+/// Cuts segments to their lengths and removes the files of no segment. The segments from
+/// `first_unsynced` on are synced even if nothing has to be done to them, and the directory with
+/// them: a process that was killed may have done it without syncing.
+pub(super) async fn tidy_listed(
+    disk: &Disk,
+    directory: &Path,
+    listing: &Listing,
+    segments: &[Summary],
+    first_unsynced: usize,
+) -> Result<()> {
+    let end_offset = segments[segments.len() - 1].extent.end_offset;
+    let mut removed = false;
+    for (&(offset, kind), &length) in listing.iter().rev() {
+        let path = kind.path(directory, offset);
+        match segments.binary_search_by_key(&offset, |summary| summary.base_offset) {
+            Ok(index) if kind == FileKind::Log => {
+                let size = segments[index].extent.size;
+                if length > size || index >= first_unsynced {
+                    settle(disk, &path, size).await?;
+                }
+            }
+            Ok(_) => {}
+            Err(_) if kind == FileKind::Snapshot && offset == end_offset => {}
+            Err(_) => {
+                disk.remove_file(&path).await?;
+                // A snapshot from the last clean stop does no harm if it comes back.
+                removed |= kind != FileKind::Snapshot || offset > end_offset;
+            }
+        }
+    }
+    if removed || first_unsynced < segments.len() {
+        disk.sync_directory(directory).await?;
+    }
+    Ok(())
+}
+
+/// Cuts a segment file, syncs it, and leaves nothing of it in the page cache.
+pub(super) async fn settle(disk: &Disk, path: &Path, size: u64) -> Result<()> {
+    let options = OpenOptions {
+        create: false,
+        ..OpenOptions::CREATE
+    };
+    let Some(file) = disk.open(path, options).await? else {
+        return Ok(());
+    };
+    disk.cut(path, &file, size).await?;
+    disk.sync(path, &file).await?;
+    if disk.direct {
+        disk.run(path, async || file.advise(Advice::DropCache).await)
+            .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! Checkpoints: put what the journals hold in the segments, record that, and free the journals.
+//!
+//! The journals' cursors are taken first and each log's state later, at a moment of its own. So
+//! replay may meet entries that a state already includes, and passes over them.
+
+use std::rc::Rc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use klamm_runtime::Instant;
+
+use super::Shared;
+use crate::checkpoint_file::Checkpoint;
+use crate::error::Result;
+use crate::journal::ReplayStart;
+use crate::log::{Log, Recorded};
+
+/// More syncs in flight finish little sooner, and hold up the journal's writes.
+const CONCURRENT_SYNCS: usize = 2;
+
+impl Shared {
+    pub fn note_activity(&self, log: &Log) {
+        self.pace.note_active_log(&log.listed().active_round);
+        self.keep_warm(log);
+    }
+
+    pub fn hasten_checkpoint(&self) {
+        self.pace.hasten();
+        self.consider_checkpoint();
+    }
+
+    fn checkpoint_due(&self) -> Option<Instant> {
+        self.pace
+            .checkpoint_due(self.resources.behind_bytes.get(), self.core().now())
+    }
+
+    /// Wakes the checkpoint task if the next checkpoint is due before it would look again.
+    pub fn consider_checkpoint(&self) {
+        let planned = self.checkpoint_planned.get();
+        if self
+            .checkpoint_due()
+            .is_some_and(|due| planned.is_none_or(|planned| due < planned))
+        {
+            self.checkpoint_wanted.notify();
+        }
+    }
+
+    async fn wait_for_checkpoint(&self) -> Result<()> {
+        loop {
+            let (due, now) = (self.checkpoint_due(), self.core().now());
+            self.checkpoint_planned.set(due);
+            let changed = || self.checkpoint_due() != due;
+            let change = self.disk().wait_until(&self.checkpoint_wanted, changed);
+            match due {
+                Some(due) if due <= now => return Ok(()),
+                Some(due) => self
+                    .core()
+                    .timeout(due - now, change)
+                    .await
+                    .unwrap_or(Ok(()))?,
+                None => change.await?,
+            }
+        }
+    }
+
+    pub(super) async fn make_checkpoints(self: Rc<Self>) -> Result<()> {
+        loop {
+            self.wait_for_checkpoint().await?;
+            let _turn = self.checkpoint_turn.take().await;
+            self.check_open()?;
+            let cursors = self.lanes.each_ref().map(|lane| lane.journal.cursor());
+            let replay = ReplayStart {
+                nonce: self.nonce,
+                cursors,
+            };
+            self.checkpoint(Some(replay), CONCURRENT_SYNCS).await?;
+        }
+    }
+
+    /// The caller has the checkpoint turn, and has taken the cursors without waiting since.
+    pub(super) async fn checkpoint(
+        &self,
+        replay: Option<ReplayStart>,
+        concurrency: usize,
+    ) -> Result<()> {
+        self.pace.begin_checkpoint();
+        let mut contents = Checkpoint::begin(replay);
+        let mut recorded: Vec<(Log, Recorded)> = Vec::new();
+        let mut states = stream::iter(self.logs())
+            .map(|log| async move {
+                self.core().yield_if_needed().await;
+                log.checkpoint().await.map(|state| (log, state))
+            })
+            .buffer_unordered(concurrency);
+        while let Some((log, state)) = states.try_next().await? {
+            self.resume_commits();
+            if let Some(mut state) = state {
+                contents.extend(std::mem::take(&mut state.encoded));
+                recorded.push((log, state));
+            }
+        }
+        let file_bytes = contents.len() as u64;
+        Checkpoint::finish(self.disk(), self.files, contents).await?;
+
+        self.pace.finish_checkpoint(file_bytes);
+        self.resume_commits();
+        let spare_bytes = self.pace.checkpoint_bytes().saturating_mul(2);
+        let cursors = replay.into_iter().flat_map(|replay| replay.cursors);
+        for (lane, cursor) in self.lanes.iter().zip(cursors) {
+            lane.journal
+                .release(self.disk(), cursor, spare_bytes)
+                .await?;
+        }
+        for (log, state) in recorded {
+            log.checkpoint_finished(&state).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,1 +1,0 @@
-//! A load generator for any Kafka broker.

@@ -4,7 +4,7 @@
 
 use std::cell::Cell;
 use std::future::{Future, pending};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IoSlice, Write, stderr};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,8 +12,8 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures_util::future::{join, join_all};
 use klamm_runtime::{
-    Advice, Backend, Core, CoreOptions, Durability, Host, OpenOptions, SocketOptions, contract,
-    oneshot, process,
+    Advice, Backend, Core, CoreOptions, Durability, Host, OpenOptions, Socket, SocketOptions,
+    contract, oneshot, process,
 };
 
 fn options(cpu: Option<usize>) -> CoreOptions {
@@ -46,6 +46,14 @@ fn own(file: &str, field: &str) -> String {
 
 fn own_count(file: &str, field: &str) -> u64 {
     own(file, field).parse().unwrap()
+}
+
+async fn socket_pair(core: &Core) -> (Socket, Socket) {
+    let options = SocketOptions::default();
+    let listener = core.listen(([127, 0, 0, 1], 0).into(), options).unwrap();
+    let client = core.connect(listener.local_address(), options).await;
+    let server = core.adopt(listener.accept().await.unwrap());
+    (client.unwrap(), server.unwrap())
 }
 
 fn keeps_the_contract(backend: Backend) {
@@ -154,6 +162,24 @@ fn many_operations_at_once_all_finish(backend: Backend) {
     });
 }
 
+/// Each byte is an event, and together they overflow the ring's completion queue.
+fn a_flood_of_events_loses_no_later_one(backend: Backend) {
+    run(backend, |_, core, _| async move {
+        let (client, server) = socket_pair(&core).await;
+        let mut bytes = BytesMut::new();
+        for burst in [1, 6000, 1, 1] {
+            for _ in 0..burst {
+                let byte = &mut [IoSlice::new(b"x")];
+                client.send(byte, false).await.unwrap();
+            }
+            while bytes.len() < burst {
+                server.receive(&mut bytes, 10_000).await.unwrap();
+            }
+            assert_eq!(bytes.split().len(), burst);
+        }
+    });
+}
+
 /// The kernel counts sendfile as a read and a write of the thread, and splice as neither.
 fn file_ranges_leave_without_a_copy_or_a_wait(backend: Backend) {
     const BYTES: usize = 3 << 20;
@@ -164,13 +190,7 @@ fn file_ranges_leave_without_a_copy_or_a_wait(backend: Backend) {
         file.write_at(0, parts, Durability::Synchronous)
             .await
             .unwrap();
-        let options = SocketOptions::default();
-        let listener = core.listen(([127, 0, 0, 1], 0).into(), options).unwrap();
-        let client = core
-            .connect(listener.local_address(), options)
-            .await
-            .unwrap();
-        let server = core.adopt(listener.accept().await.unwrap()).unwrap();
+        let (client, server) = socket_pair(&core).await;
 
         let transfer = async || {
             let counts = || ["wchar", "read_bytes"].map(|field| own_count("io", field));
@@ -199,12 +219,27 @@ fn file_ranges_leave_without_a_copy_or_a_wait(backend: Backend) {
     });
 }
 
+/// Asks the kernel, not the code under test, and reports a refusal past the output capture.
+fn machine_allows_io_uring(test: &str) -> bool {
+    let Err(error) = ::io_uring::IoUring::new(1) else {
+        return true;
+    };
+    writeln!(
+        stderr(),
+        "NOT RUN: io_uring::{test}: this machine refuses io_uring: {error}"
+    )
+    .unwrap();
+    false
+}
+
 macro_rules! on_both_back_ends {
     ($($test:ident,)+) => {
         mod io_uring {$(
             #[test]
             fn $test() {
-                super::$test(super::Backend::IoUring);
+                if super::machine_allows_io_uring(stringify!($test)) {
+                    super::$test(super::Backend::IoUring);
+                }
             }
         )+}
         mod portable {$(
@@ -225,5 +260,6 @@ on_both_back_ends! {
     refused_direct_io_is_unsupported,
     a_full_device_is_storage_full,
     many_operations_at_once_all_finish,
+    a_flood_of_events_loses_no_later_one,
     file_ranges_leave_without_a_copy_or_a_wait,
 }

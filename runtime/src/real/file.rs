@@ -13,7 +13,7 @@ use bytes::Bytes;
 
 use super::driver::{Driver, yield_if_needed};
 use super::job::{self, Progress};
-use super::{Machine, system};
+use super::{Machine, fence, system};
 use crate::backend::{FileBackend, Operation};
 use crate::{Advice, BLOCK_BYTES, Durability, OpenOptions};
 
@@ -36,16 +36,18 @@ impl Descriptor {
             .truncate(false)
             .custom_flags(if options.direct { libc::O_DIRECT } else { 0 })
             .open(path);
-        match opened {
-            Err(error) if options.direct && error.raw_os_error() == Some(libc::EINVAL) => {
+        let file = opened.map_err(|error| match error.raw_os_error() {
+            Some(libc::EINVAL) if options.direct => {
                 let message = "the file system refuses direct I/O";
-                Err(io::Error::new(io::ErrorKind::Unsupported, message))
+                io::Error::new(io::ErrorKind::Unsupported, message)
             }
-            opened => Ok(Self {
-                file: Some(opened?),
-                machine,
-            }),
-        }
+            _ => error,
+        })?;
+        fence::enter(&file, options.write && options.direct)?;
+        Ok(Self {
+            file: Some(file),
+            machine,
+        })
     }
 
     pub fn file(&self) -> &fs::File {

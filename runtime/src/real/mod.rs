@@ -5,6 +5,7 @@
 
 mod core;
 mod driver;
+mod fence;
 mod file;
 mod job;
 mod listener;

@@ -206,12 +206,34 @@ pub fn start_write_back(file: &fs::File, range: Range<u64>) -> io::Result<()> {
     checked(unsafe { libc::sync_file_range(file.as_raw_fd(), position, length, flags) }).map(drop)
 }
 
-/// Takes the kind of lock that belongs to the open file, not the process, and that excludes the
-/// record lock with which Kafka guards a directory.
-pub fn lock(file: &fs::File) -> io::Result<()> {
-    // SAFETY: all zeros is a valid description, of the whole file.
+/// These locks belong to the open file, not the process. They exclude the record lock with which
+/// Kafka guards a directory. An empty range means the rest of the file.
+fn lock_call(
+    file: &fs::File,
+    command: i32,
+    kind: i32,
+    range: Range<i64>,
+) -> io::Result<libc::flock> {
+    // SAFETY: all zeros is a valid description.
     let mut lock: libc::flock = unsafe { mem::zeroed() };
-    lock.l_type = libc::F_WRLCK as libc::c_short;
-    // SAFETY: the kernel only reads `lock`.
-    checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &lock) }).map(drop)
+    lock.l_type = kind as libc::c_short;
+    (lock.l_start, lock.l_len) = (range.start, range.end - range.start);
+    // SAFETY: the kernel touches only `lock`.
+    checked(unsafe { libc::fcntl(file.as_raw_fd(), command, &mut lock) })?;
+    Ok(lock)
+}
+
+/// Locks the whole file against all others, or fails with `WouldBlock`.
+pub fn lock(file: &fs::File) -> io::Result<()> {
+    lock_call(file, libc::F_OFD_SETLK, libc::F_WRLCK, 0..0).map(drop)
+}
+
+pub fn share_lock(file: &fs::File, range: Range<i64>) -> io::Result<()> {
+    lock_call(file, libc::F_OFD_SETLK, libc::F_RDLCK, range).map(drop)
+}
+
+/// The start of a lock that overlaps the range and is held through another open file.
+pub fn find_lock(file: &fs::File, range: Range<i64>) -> io::Result<Option<i64>> {
+    let found = lock_call(file, libc::F_OFD_GETLK, libc::F_WRLCK, range)?;
+    Ok((i32::from(found.l_type) != libc::F_UNLCK).then_some(found.l_start))
 }

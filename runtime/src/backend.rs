@@ -86,6 +86,9 @@ pub trait SocketBackend {
         parts: &[IoSlice<'_>],
         more: bool,
     ) -> Poll<io::Result<usize>>;
+    fn try_lend(&self, _parts: &mut dyn Iterator<Item = &Bytes>, _more: bool) -> Option<usize> {
+        None
+    }
     fn send_file<'a>(&'a self, range: &'a FileRange) -> Operation<'a, ()>;
     fn shutdown(&self);
 }

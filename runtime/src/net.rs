@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 
 use crate::FileRange;
 use crate::backend::{ListenerBackend, SocketBackend};
@@ -84,6 +84,17 @@ impl Socket {
         more: bool,
     ) -> Poll<io::Result<usize>> {
         self.0.poll_send(context, parts, more)
+    }
+
+    /// Sends a prefix of `parts` without copying it, and keeps them until the peer has it. Gives
+    /// `None`, with nothing sent, where a copy is cheaper or this cannot be done now: then
+    /// [`Self::poll_send`] does the sending, the waiting and the reporting of errors.
+    pub fn try_lend<'a>(
+        &self,
+        mut parts: impl Iterator<Item = &'a Bytes>,
+        more: bool,
+    ) -> Option<usize> {
+        self.0.try_lend(&mut parts, more)
     }
 
     /// Sends all of `parts`.

@@ -220,6 +220,7 @@ fn file_ranges_leave_without_a_copy_or_a_wait(backend: Backend) {
 }
 
 /// Asks the kernel, not the code under test, and reports a refusal past the output capture.
+#[expect(clippy::explicit_write, reason = "eprintln is captured")]
 fn machine_allows_io_uring(test: &str) -> bool {
     let Err(error) = ::io_uring::IoUring::new(1) else {
         return true;

@@ -130,7 +130,7 @@ impl<D: Driver> CoreBackend for RealCore<D> {
     fn adopt(&self, connection: Connection) -> io::Result<Socket> {
         let stream = connection.stream.downcast();
         let stream = stream.expect("the connection comes from a real host");
-        let socket = RealSocket::new(&self.driver, &self.pipes, *stream)?;
+        let socket = RealSocket::new(&self.driver, &self.pipes, *stream, connection.peer)?;
         Ok(Socket::new(Rc::new(socket)))
     }
 

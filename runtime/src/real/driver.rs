@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 use std::io;
-use std::os::fd::RawFd;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::{self, Duration};
 
+use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
 use super::job::Job;
@@ -42,6 +43,18 @@ pub(super) trait Driver: 'static {
 
     /// Runs a job off the core. Once polled, it runs to its end even if the future is dropped.
     async fn run<J: Job>(&self, job: J) -> io::Result<J>;
+
+    /// One non-blocking `sendmsg` that leaves the bytes where they are.
+    fn lend(&self, _socket: BorrowedFd<'_>, _loan: Loan, _flags: i32) -> io::Result<usize> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+/// Memory that the network reads from until the peer has acknowledged it.
+pub(super) struct Loan {
+    pub parts: Vec<Bytes>,
+    /// Cleared if the kernel had to copy after all, as it does for a peer on the same machine.
+    pub is_worthwhile: Rc<Cell<bool>>,
 }
 
 #[derive(Clone, Copy)]

@@ -114,6 +114,14 @@ pub(super) fn step(job: &mut dyn Job, read_flags: i32) -> io::Result<Progress> {
     }
 }
 
+/// Describes bytes for the kernel to read.
+pub(super) fn vector(part: &Bytes) -> libc::iovec {
+    libc::iovec {
+        iov_base: part.as_ptr().cast_mut().cast(),
+        iov_len: part.len(),
+    }
+}
+
 pub(super) struct Write {
     file: Arc<Descriptor>,
     position: i64,
@@ -151,10 +159,7 @@ unsafe impl Job for Write {
     fn next_call(&mut self) -> Call {
         let parts = self.parts.iter().take(MAX_WRITE_PARTS);
         self.vectors.clear();
-        self.vectors.extend(parts.map(|part| libc::iovec {
-            iov_base: part.as_ptr().cast_mut().cast(),
-            iov_len: part.len(),
-        }));
+        self.vectors.extend(parts.map(vector));
         Call {
             file: self.file.as_raw_fd(),
             position: self.position,

@@ -1,19 +1,19 @@
 //! Connected sockets.
 //!
 //! Bytes move by plain non-blocking calls, straight between the caller's memory and the kernel.
-//! The driver only says when a call is worth making.
+//! The driver only says when a call is worth making, and makes those that lend memory.
 
 use std::cell::Cell;
 use std::io::{self, IoSlice};
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use socket2::Socket;
 
-use super::driver::{Direction, Driver, Watch};
+use super::driver::{Direction, Driver, Loan, Watch};
 use super::send_file::{Pipes, send_file};
 use super::system;
 use crate::FileRange;
@@ -21,6 +21,11 @@ use crate::backend::{Operation, SocketBackend};
 
 /// The kernel's limit on the parts of one message.
 const MAX_SEND_PARTS: usize = libc::UIO_MAXIOV as usize;
+/// Pinning pages and taking a second completion cost more than copying a small send or small parts.
+const MIN_LOAN_BYTES: usize = 64 << 10;
+const MIN_LOAN_BYTES_PER_PART: usize = 8 << 10;
+/// A loan counts in full as locked memory, however little of it the socket takes.
+const MAX_LOAN_BYTES: usize = 1 << 20;
 
 /// A descriptor with its watch, which as the first field is dropped first.
 pub(super) struct Watched<D: Driver, T> {
@@ -52,15 +57,22 @@ pub(super) struct RealSocket<D: Driver> {
     socket: Watched<D, Socket>,
     /// The last attempt to send found no room.
     is_full: Cell<bool>,
+    lends: Rc<Cell<bool>>,
 }
 
 impl<D: Driver> RealSocket<D> {
-    pub fn new(driver: &Rc<D>, pipes: &Rc<Pipes>, socket: Socket) -> io::Result<Self> {
+    pub fn new(
+        driver: &Rc<D>,
+        pipes: &Rc<Pipes>,
+        socket: Socket,
+        peer: SocketAddr,
+    ) -> io::Result<Self> {
         Ok(Self {
             driver: Rc::clone(driver),
             pipes: Rc::clone(pipes),
             socket: Watched::new(driver, socket)?,
             is_full: Cell::new(false),
+            lends: Rc::new(Cell::new(!peer.ip().is_loopback())),
         })
     }
 
@@ -85,6 +97,10 @@ impl<D: Driver> RealSocket<D> {
             }
         }
     }
+}
+
+fn send_flags(more: bool) -> i32 {
+    libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 }
 }
 
 impl<D: Driver> SocketBackend for RealSocket<D> {
@@ -114,12 +130,45 @@ impl<D: Driver> SocketBackend for RealSocket<D> {
         parts: &[IoSlice<'_>],
         more: bool,
     ) -> Poll<io::Result<usize>> {
-        let flags = libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 };
+        let flags = send_flags(more);
         self.poll_write(context, |socket| match parts {
             // Spares the kernel copying in a header and a vector.
             [part] => socket.send_with_flags(part, flags),
             _ => socket.send_vectored_with_flags(&parts[..parts.len().min(MAX_SEND_PARTS)], flags),
         })
+    }
+
+    fn try_lend(&self, parts: &mut dyn Iterator<Item = &Bytes>, more: bool) -> Option<usize> {
+        if !self.lends.get() || self.is_full.get() && !self.socket.watch.is_ready(Direction::Write)
+        {
+            return None;
+        }
+        let mut bytes = 0;
+        let within_limit = |part: &Bytes| {
+            let length =
+                (bytes < MAX_LOAN_BYTES).then(|| part.len().min(MAX_LOAN_BYTES - bytes))?;
+            bytes += length;
+            Some(part.slice(..length))
+        };
+        let parts: Vec<_> = parts.take(MAX_SEND_PARTS).map_while(within_limit).collect();
+        if bytes < MIN_LOAN_BYTES.max(parts.len() * MIN_LOAN_BYTES_PER_PART) {
+            return None;
+        }
+        let is_worthwhile = Rc::clone(&self.lends);
+        let loan = Loan {
+            parts,
+            is_worthwhile,
+        };
+        let lent = self
+            .driver
+            .lend(self.socket.inner.as_fd(), loan, send_flags(more));
+        // An old kernel lacks the operation. A full socket or a spent limit on locked memory passes.
+        if let Err(error) = &lent
+            && let io::ErrorKind::Unsupported | io::ErrorKind::InvalidInput = error.kind()
+        {
+            self.lends.set(false);
+        }
+        lent.ok()
     }
 
     fn send_file<'a>(&'a self, range: &'a FileRange) -> Operation<'a, ()> {

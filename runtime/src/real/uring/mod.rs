@@ -13,7 +13,7 @@ mod watch;
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{self, Duration};
@@ -25,7 +25,7 @@ use self::ring::Ring;
 use self::tasks::Tasks;
 use self::timers::Timers;
 use self::watch::RingWatch;
-use super::driver::{Driver, Executor, Slice};
+use super::driver::{Driver, Executor, Loan, Slice};
 use super::job::Job;
 use super::{Machine, core, system};
 use crate::Priority;
@@ -162,5 +162,9 @@ impl Driver for Uring {
 
     async fn run<J: Job>(&self, job: J) -> io::Result<J> {
         self.ring.run(job).await
+    }
+
+    fn lend(&self, socket: BorrowedFd<'_>, loan: Loan, flags: i32) -> io::Result<usize> {
+        self.ring.lend(socket, loan, flags)
     }
 }

@@ -1,15 +1,15 @@
 //! One core's ring, and the table of what the kernel is doing for it.
 //!
 //! An entry of the table lives until the kernel's last completion for it, whether or not a task
-//! still waits. That is what keeps a job's memory valid.
+//! still waits. That is what keeps a job's or a loan's memory valid.
 #![allow(unsafe_code)]
 
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
 use std::mem;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::rc::Rc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
@@ -19,6 +19,7 @@ use io_uring::{IoUring, cqueue, opcode, squeue};
 use slab::Slab;
 
 use super::watch::Readiness;
+use crate::real::driver::Loan;
 use crate::real::job::{self, Action, Call, Job, Progress};
 use crate::real::system;
 
@@ -28,6 +29,9 @@ const SUBMISSION_ENTRIES: u32 = 128;
 const COMPLETION_ENTRIES: u32 = 4096;
 /// Marks a request whose completion means nothing.
 const NO_KEY: u64 = u64::MAX;
+/// `IORING_SEND_ZC_REPORT_USAGE` and `IORING_NOTIF_USAGE_ZC_COPIED`, from Linux 6.2.
+const REPORT_COPYING: u16 = 1 << 3;
+const WAS_COPIED: i32 = 1 << 31;
 
 /// A ring with all that this back end needs of it.
 pub(super) fn create() -> io::Result<IoUring> {
@@ -62,6 +66,11 @@ enum Pending {
     /// A watch whose owner is gone.
     CancelledWatch,
     Job(Box<dyn Job>, JobState),
+    Loan {
+        loan: Loan,
+        /// The kernel reports a send that took nothing as copied.
+        has_sent: bool,
+    },
 }
 
 enum JobState {
@@ -83,6 +92,8 @@ impl Pending {
 pub(super) struct Ring {
     ring: RefCell<IoUring>,
     pending: RefCell<Slab<Pending>>,
+    /// The result of the one call of [`Self::lend`] that can be under way.
+    lent: Cell<Option<io::Result<usize>>>,
 }
 
 impl Ring {
@@ -96,6 +107,7 @@ impl Ring {
         Ok(Self {
             ring: RefCell::new(ring),
             pending: RefCell::default(),
+            lent: Cell::new(None),
         })
     }
 
@@ -152,6 +164,33 @@ impl Ring {
         outcome.map(|()| *job.downcast().expect("the same job comes back"))
     }
 
+    /// The kernel answers a send that may not wait while it is being submitted. A second
+    /// completion, perhaps much later, gives the memory back.
+    pub fn lend(&self, socket: BorrowedFd<'_>, loan: Loan, flags: i32) -> io::Result<usize> {
+        let mut vectors: Vec<_> = loan.parts.iter().map(job::vector).collect();
+        // SAFETY: all zeros is a message with no address and no control data.
+        let mut message: libc::msghdr = unsafe { mem::zeroed() };
+        message.msg_iov = vectors.as_mut_ptr();
+        message.msg_iovlen = vectors.len() as _;
+        let key = self.pending.borrow_mut().insert(Pending::Loan {
+            loan,
+            has_sent: false,
+        });
+        let send = opcode::SendMsgZc::new(Fd(socket.as_raw_fd()), &message)
+            .ioprio(REPORT_COPYING)
+            .flags((flags | libc::MSG_DONTWAIT) as u32);
+        // SAFETY: the message, its vectors and the socket are needed until the first completion,
+        // which this waits for. The table keeps the bytes until the last.
+        unsafe { self.queue(&send.build().user_data(key as u64)) };
+        loop {
+            self.dispatch_events();
+            match self.lent.take() {
+                Some(result) => return result,
+                None => self.sleep(None),
+            }
+        }
+    }
+
     pub fn has_events(&self) -> bool {
         !self.ring.borrow_mut().completion().is_empty()
     }
@@ -205,7 +244,8 @@ impl Ring {
     fn complete(&self, key: usize, event: &cqueue::Entry) {
         let is_last = !cqueue::more(event.flags());
         let result = usize::try_from(event.result());
-        let result = result.map_err(|_| io::Error::from_raw_os_error(-event.result()));
+        let result =
+            result.map_err(|_| io::Error::from_raw_os_error(event.result().wrapping_neg()));
         let mut pending = self.pending.borrow_mut();
         match &mut pending[key] {
             Pending::Watch {
@@ -228,6 +268,17 @@ impl Ring {
                 }
             },
             Pending::CancelledWatch => {
+                if is_last {
+                    pending.remove(key);
+                }
+            }
+            Pending::Loan { loan, has_sent } => {
+                if !cqueue::notif(event.flags()) {
+                    *has_sent = result.is_ok();
+                    self.lent.set(Some(result));
+                } else if *has_sent && event.result() & WAS_COPIED != 0 {
+                    loan.is_worthwhile.set(false);
+                }
                 if is_last {
                     pending.remove(key);
                 }
@@ -269,6 +320,13 @@ impl Ring {
 impl Drop for Ring {
     fn drop(&mut self) {
         self.finish_jobs();
+        // A peer that does not read could keep these for ever, and if they were freed it would be
+        // sent whatever took their place.
+        for entry in self.pending.get_mut().drain() {
+            if let Pending::Loan { loan, .. } = entry {
+                mem::forget(loan);
+            }
+        }
     }
 }
 

@@ -256,6 +256,7 @@ impl Log {
     /// Makes a segment's committed bytes below `end` durable, with the way to its file.
     pub(super) async fn make_durable(&self, segment: &Segment, end: u64) -> Result<()> {
         segment.sync_until(end).await?;
+        self.0.store.keep_warm(self);
         self.link(segment).await
     }
 

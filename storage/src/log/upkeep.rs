@@ -37,6 +37,7 @@ impl Log {
             .await
             .map_err(|error| self.note(error))
             .is_ok();
+        self.0.store.keep_warm(self);
         let state = self.0.state.borrow();
         self.trim_tails(&state);
         worked && self.needs_upkeep(&state)

@@ -5,6 +5,7 @@
 //! offsets. The file as it was is kept beside it. No known offset is given out a second time.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
 use klamm_protocol::id;
@@ -105,89 +106,88 @@ async fn rebuild(disk: &Disk, log: &mut LogState, report: &mut Vec<String>) -> R
     let now_ms = disk.core.wall_clock_ms();
     let mut rebuilt = LogState::empty(log.id, log.name.clone(), now_ms);
     rebuilt.segments.clear();
-    // How far the log is known to have reached, and how far it is known to be whole.
-    let mut known_end = log
-        .active()
-        .extent
-        .end_offset
-        .max(log.facts.promised_offset);
-    let mut sound_end = None;
-    let mut losses = Vec::new();
-    let mut note_gap = |from: i64, to: i64| {
-        let recorded = log
-            .segments
-            .iter()
-            .map(|summary| summary.base_offset..summary.extent.end_offset);
-        // A gap that an earlier repair left is in no recorded segment.
-        let known_gap = recorded.clone().any(|range| range.end == from)
-            && recorded
-                .clone()
-                .find(|range| range.start >= from)
-                .is_some_and(|next| next.start == to);
-        if from.max(log.facts.start_offset) < to && !known_gap {
-            losses.push(format!(
-                "offsets {} to {} are lost",
-                from.max(log.facts.start_offset),
-                to - 1
-            ));
-        }
-    };
-
-    for (&(base_offset, kind), &length) in listing.iter().filter(|(key, _)| key.1 == FileKind::Log)
-    {
+    let files = listing.iter().filter(|(key, _)| key.1 == FileKind::Log);
+    for (&(base_offset, kind), &length) in files {
         let mut summary = Summary::empty(base_offset, now_ms);
         extend(disk, &directory, &mut summary, length, &mut rebuilt.facts).await?;
-        let path = kind.path(&directory, base_offset);
-        if summary.extent.size < length {
+        let (path, size) = (kind.path(&directory, base_offset), summary.extent.size);
+        if size < length {
             let kept = path.with_extension(format!("log.{now_ms}.damaged"));
-            copy(disk, &path, &kept).await?;
-            report.push(format!(
-                "{}: cut at position {}; the whole file is kept as {}",
-                path.display(),
-                summary.extent.size,
-                kept.display()
-            ));
+            if keep_copy(disk, &path, size, &kept).await? {
+                report.push(format!(
+                    "{}: cut at position {size}; the whole file is kept as {}",
+                    path.display(),
+                    kept.display()
+                ));
+            }
         }
-        let first_recorded = log.segments[0].base_offset;
-        let first = if known_end == 0 {
-            base_offset
-        } else {
-            first_recorded
-        };
-        note_gap(sound_end.unwrap_or(first), base_offset);
-        sound_end = Some(summary.extent.end_offset);
-        known_end = known_end.max(summary.extent.end_offset);
         rebuilt.segments.push(summary);
     }
-    known_end = known_end.max(log.facts.start_offset);
-    if sound_end.is_none_or(|end| end < known_end) {
-        note_gap(sound_end.unwrap_or(0), known_end);
+
+    let recorded_end = log.active().extent.end_offset;
+    let known_end = recorded_end
+        .max(log.facts.promised_offset)
+        .max(log.facts.start_offset);
+    let found_end = rebuilt.segments.last().map(|last| last.extent.end_offset);
+    if found_end.is_none_or(|end| end < known_end) {
         rebuilt.segments.push(Summary::empty(known_end, now_ms));
     }
-    let sound = losses.is_empty()
-        && log.facts.damage.is_none()
-        && log.active().extent.end_offset == known_end;
-    report.extend(
-        losses
-            .into_iter()
-            .map(|loss| format!("{}: {loss}", directory.display())),
-    );
+    // Where a log starts that no record mentions, only its first file says.
+    let start_offset = match known_end {
+        0 => rebuilt.segments[0].base_offset,
+        _ => log.facts.start_offset,
+    };
+    let earlier = gaps(&log.segments, start_offset);
+    for gap in gaps(&rebuilt.segments, start_offset) {
+        if !earlier.contains(&gap) {
+            let (first, last) = (gap.start, gap.end - 1);
+            let directory = directory.display();
+            report.push(format!("{directory}: offsets {first} to {last} are lost"));
+        }
+    }
+
     tidy_listed(disk, &directory, &listing, &rebuilt.segments, 0).await?;
-    if !sound {
-        rebuilt.facts.start_offset = log.facts.start_offset.max(rebuilt.segments[0].base_offset);
-        rebuilt
-            .facts
-            .epochs
-            .advance_start(rebuilt.facts.start_offset);
+    let extents = |log: &LogState| Vec::from_iter(log.segments.iter().map(|each| each.extent));
+    if log.facts.damage.is_some() || extents(log) != extents(&rebuilt) {
+        let facts = &mut rebuilt.facts;
+        facts.start_offset = start_offset.max(rebuilt.segments[0].base_offset);
+        facts.epochs.advance_start(facts.start_offset);
         *log = rebuilt;
     }
     Ok(())
 }
 
-async fn copy(disk: &Disk, from: &Path, to: &Path) -> Result<()> {
+/// The offsets from `start_offset` on that lie before or between `segments`.
+fn gaps(segments: &[Summary], start_offset: i64) -> Vec<Range<i64>> {
+    let mut end = start_offset;
+    let mut gaps: Vec<Range<i64>> = Vec::new();
+    for summary in segments {
+        match gaps.last_mut() {
+            Some(gap) if gap.end == end => gap.end = summary.base_offset,
+            _ if end < summary.base_offset => gaps.push(end..summary.base_offset),
+            _ => {}
+        }
+        end = end.max(summary.extent.end_offset);
+    }
+    gaps
+}
+
+/// Copies a file, unless it has only preallocated zeros from `size` on. Says whether it did.
+async fn keep_copy(disk: &Disk, from: &Path, size: u64, to: &Path) -> Result<bool> {
     let Some(source) = disk.open(from, OpenOptions::READ).await? else {
-        return Ok(());
+        return Ok(false);
     };
+    let mut position = size;
+    loop {
+        let bytes = disk.read(from, &source, position, COPY_BYTES).await?;
+        if bytes.is_empty() {
+            return Ok(false);
+        } else if bytes.iter().any(|&byte| byte != 0) {
+            break;
+        }
+        position += bytes.len() as u64;
+    }
+
     let target = disk.create(to, false).await?;
     let mut position = 0;
     loop {
@@ -195,7 +195,9 @@ async fn copy(disk: &Disk, from: &Path, to: &Path) -> Result<()> {
         let length = bytes.len() as u64;
         if length == 0 {
             disk.sync(to, &target).await?;
-            return disk.sync_directory(to.parent().unwrap_or(&disk.root)).await;
+            disk.sync_directory(to.parent().unwrap_or(&disk.root))
+                .await?;
+            return Ok(true);
         }
         disk.write(to, &target, position, vec![bytes], Durability::Unsynced)
             .await?;

@@ -1,0 +1,90 @@
+//! What storage holds on to: disk space and descriptors.
+
+use klamm_sim_machine::Crash::{Kill, PowerLoss};
+use klamm_storage::{AppendError, LogConfig, StorageError};
+
+use crate::rig::*;
+
+#[test]
+fn a_full_disk_refuses_records_serves_reads_and_recovers_by_itself() {
+    for size in [SMALL, LARGE] {
+        each_rig(|rig| {
+            let count = rig.run(PowerLoss, async move |life| {
+                let log = life.create(0, LogConfig::default()).await;
+                life.core.sleep(A_WHILE).await;
+                life.machine.disk().set_free_bytes(Some(100_000));
+                let refusal = loop {
+                    match log.append(&life.batch('a', size), 0) {
+                        Ok(_) => life.acknowledged(&log).await.unwrap(),
+                        Err(refusal) => break refusal,
+                    }
+                };
+                assert_eq!(refusal, AppendError::Storage(StorageError::Full));
+                let count = log.end_offset() as usize;
+                assert_eq!(life.read(&log).await.unwrap(), "a".repeat(count));
+
+                life.machine.disk().set_free_bytes(None);
+                life.core.sleep(A_WHILE).await;
+                life.write(&log, "b", size).await;
+                count
+            });
+            assert_eq!(rig.recovered(0), "a".repeat(count) + "b");
+        });
+    }
+}
+
+#[test]
+fn idle_logs_hold_no_descriptor() {
+    Rig::new(0).run(Kill, async |life| {
+        let disk = life.machine.disk();
+        for partition in 0..20 {
+            let log = life.create(partition, LogConfig::default()).await;
+            life.write(&log, "AB", LARGE).await;
+            assert_eq!(life.read(&log).await.unwrap(), "AB");
+        }
+        assert!(disk.open_files() > 20);
+        life.core.sleep(A_WHILE).await;
+        let names = disk.list(ROOT);
+        let journals = names.iter().filter(|name| name.ends_with(".journal"));
+        // The other one is the lock.
+        assert!(disk.open_files() <= journals.count() + 1);
+    });
+}
+
+#[test]
+fn retention_by_time_empties_a_log_and_removes_its_files() {
+    each_rig(|rig| {
+        rig.run(PowerLoss, async |life| {
+            let config = LogConfig {
+                retention_ms: Some(150_000),
+                ..with_segment_bytes(2500)
+            };
+            let log = life.create(0, config).await;
+            life.write(&log, "abcd", SMALL).await;
+            life.core.sleep(A_WHILE).await;
+            life.write(&log, "e", SMALL).await;
+            for expected in ["abcde", "....e", "....."] {
+                log.enforce_retention(i64::MAX).await.unwrap();
+                assert_eq!(life.read(&log).await.unwrap(), expected);
+                life.core.sleep(A_WHILE).await;
+            }
+            assert!(!life.machine.disk().exists(segment(4)));
+        });
+        assert_eq!(rig.recovered(0), ".....");
+    });
+}
+
+#[test]
+fn a_clean_stop_leaves_no_padding_and_no_journal() {
+    each_rig(|rig| {
+        let bytes = rig.run(Kill, async |life| {
+            let log = life.create(0, LogConfig::default()).await;
+            life.write(&log, "ABC", LARGE).await;
+            life.write(&log, "d", SMALL).await;
+            life.stop().await;
+            log.durable_bytes() as usize
+        });
+        assert_eq!(rig.machine.disk().read(segment(0)).unwrap().len(), bytes);
+        assert_eq!(rig.files(ROOT, ".journal").len(), 0);
+    });
+}

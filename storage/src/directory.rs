@@ -88,7 +88,7 @@ impl LogDirectory {
         let mut disk = Disk::new(core, path, false, None);
         create_all(&disk, path).await?;
         let (lock, found) = claim(&disk).await?;
-        options.direct = options.direct && accepts_direct(&disk).await?;
+        options.direct = options.direct && accepts_direct(&disk, found.is_some()).await?;
         disk.direct = options.direct;
 
         let mut layout = found.unwrap_or_default();
@@ -214,14 +214,15 @@ async fn claim(disk: &Disk) -> Result<(FileLock, Option<Layout>)> {
     Ok((lock, Layout::read(disk).await?))
 }
 
-async fn accepts_direct(disk: &Disk) -> Result<bool> {
-    // Not the lock file: closing a descriptor of that would release some kinds of lock.
-    let path = disk.root.join(format!("{}probe", StoreFiles::PREFIX));
-    let open = async || {
-        disk.core
-            .open(&path, OpenOptions::CREATE.direct(true))
-            .await
+async fn accepts_direct(disk: &Disk, has_layout: bool) -> Result<bool> {
+    // A restart must not need a new file, which a full disk would refuse. Nor can it use the lock
+    // file: closing a descriptor of that would release some kinds of lock.
+    let (name, options) = match has_layout {
+        true => (LAYOUT_FILE.to_owned(), OpenOptions::READ),
+        false => (format!("{}probe", StoreFiles::PREFIX), OpenOptions::CREATE),
     };
+    let path = disk.root.join(name);
+    let open = async || disk.core.open(&path, options.direct(true)).await;
     let accepted = disk
         .run_unless(ErrorKind::Unsupported, &path, open)
         .await?

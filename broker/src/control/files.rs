@@ -47,7 +47,8 @@ impl Replacement {
             let length = contents.len() as u64 + spare_bytes;
             file.allocate(0, length).await?;
             let parts = vec![contents];
-            file.write_at(0, parts, Durability::Synchronous).await?;
+            file.write_at(0, parts, Durability::Unsynced).await?;
+            file.sync().await?;
             Ok(file)
         };
         match write.await {

@@ -15,6 +15,9 @@ use super::files::{self, Replacement};
 
 pub const NAME: &str = "metadata.wal";
 
+/// Reserved beyond what is asked for, so that most appends need no reservation of their own.
+const GROWTH_BYTES: u64 = 64 << 10;
+
 pub struct MetadataFile {
     core: Core,
     path: PathBuf,
@@ -80,14 +83,17 @@ impl MetadataFile {
         self.end + bytes <= self.reserved_end
     }
 
-    /// Makes room for `bytes` more. False if the disk is full.
+    /// Makes room for `bytes` more, which outlasts a power cut. False if the disk is full.
     pub async fn reserve(&mut self, bytes: u64) -> Result<bool, ControlError> {
         if !self.has_room(bytes) {
+            let bytes = bytes + GROWTH_BYTES;
             let allocated = self.file.allocate(self.end, bytes).await;
             match allocated.map_err(ControlError::io("extend", &self.path)) {
                 Err(error) if error.is_disk_full() => return Ok(false),
                 allocated => allocated?,
             }
+            let synced = self.file.sync().await;
+            synced.map_err(ControlError::io("sync", &self.path))?;
             self.reserved_end = self.end + bytes;
         }
         Ok(true)

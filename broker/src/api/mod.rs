@@ -1,0 +1,153 @@
+//! One file for each API, and the table that leads a request to its handler.
+//!
+//! A handler runs on the shard of the request's connection. Produce has no entry in the table,
+//! since a connection takes it in two stages. Each API's versions and largest request are in
+//! `klamm_protocol::versions`.
+
+mod admin;
+mod api_versions;
+mod create_partitions;
+mod create_topics;
+mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_topic_partitions;
+pub mod fetch;
+mod init_producer_id;
+mod leaders;
+mod list_offsets;
+mod listing;
+mod metadata;
+mod offset_for_leader_epoch;
+pub mod produce;
+
+use std::cell::Cell;
+use std::ops::Deref;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
+use klamm_controller::Image;
+use klamm_protocol::frame::{DecodeError, RequestHeader, decode_request, encode_response};
+use klamm_protocol::{ApiKey, ErrorCode};
+use klamm_storage::Part;
+
+use crate::connection::Fault;
+use crate::shard::Shard;
+
+/// What requests know of their connection.
+pub struct Client {
+    /// The name of the listener that accepted it.
+    pub listener: Arc<str>,
+    /// No further request will come, so none should wait by choice. The connection polls its
+    /// request after it sets this.
+    pub leaving: Cell<bool>,
+}
+
+/// What a handler knows besides its request. It also stands for its shard.
+pub struct RequestContext {
+    pub version: i16,
+    /// The cluster's metadata when the request began.
+    pub image: Image,
+    pub listener: Arc<str>,
+    shard: Rc<Shard>,
+}
+
+impl Deref for RequestContext {
+    type Target = Rc<Shard>;
+
+    fn deref(&self) -> &Rc<Shard> {
+        &self.shard
+    }
+}
+
+/// A whole response frame, in pieces.
+pub type Reply = Vec<Part>;
+
+/// A request whose header has been read.
+pub struct Call {
+    pub api: ApiKey,
+    pub version: i16,
+    pub correlation_id: i32,
+    pub body: Bytes,
+}
+
+/// Each handler is boxed, so that a request takes only the memory of its own.
+macro_rules! handlers {
+    ($($api:ident => $module:ident,)*) => {
+        async fn dispatch(context: &RequestContext, call: Call) -> Result<Reply, Fault> {
+            match call.api {
+                $(ApiKey::$api => {
+                    let request = decode_request(call.body, call.version)?;
+                    let response = Box::pin($module::handle(context, request)).await;
+                    encode(call.correlation_id, call.version, &response)
+                })*
+                other => Err(DecodeError::UnknownApi(other as i16).into()),
+            }
+        }
+    };
+}
+
+handlers! {
+    ApiVersions => api_versions,
+    CreatePartitions => create_partitions,
+    CreateTopics => create_topics,
+    DeleteRecords => delete_records,
+    DeleteTopics => delete_topics,
+    DescribeCluster => describe_cluster,
+    DescribeTopicPartitions => describe_topic_partitions,
+    InitProducerId => init_producer_id,
+    ListOffsets => list_offsets,
+    Metadata => metadata,
+    OffsetForLeaderEpoch => offset_for_leader_epoch,
+}
+
+/// Answers any request but Produce.
+pub async fn answer(shard: Rc<Shard>, client: Rc<Client>, frame: Bytes) -> Result<Reply, Fault> {
+    let call = match RequestHeader::parse(&frame) {
+        Ok(header) => Call {
+            api: header.api,
+            version: header.version,
+            correlation_id: header.correlation_id,
+            body: frame.slice(header.size_bytes..),
+        },
+        Err(DecodeError::UnsupportedVersion {
+            api: ApiKey::ApiVersions,
+            correlation_id,
+            ..
+        }) => {
+            return encode(correlation_id, 0, &api_versions::unsupported_version());
+        }
+        Err(error) => return Err(error.into()),
+    };
+    // Fetch writes its own reply, and spares the image, whose count all cores share.
+    if call.api == ApiKey::Fetch {
+        return fetch::answer(&shard, &client, call).await;
+    }
+    let context = RequestContext {
+        version: call.version,
+        image: shard.image(),
+        listener: Arc::clone(&client.listener),
+        shard,
+    };
+    dispatch(&context, call).await
+}
+
+fn encode(
+    correlation_id: i32,
+    version: i16,
+    response: &(impl Encodable + HeaderVersion),
+) -> Result<Reply, Fault> {
+    let mut out = BytesMut::new();
+    encode_response(&mut out, correlation_id, version, response)?;
+    Ok(vec![Part::Memory(out.freeze())])
+}
+
+/// A client from before the storage error would give up on it, so it is told to look again.
+fn known_error(error: ErrorCode, knows_storage_error: bool) -> ErrorCode {
+    match error {
+        ErrorCode::KafkaStorageError if !knows_storage_error => ErrorCode::NotLeaderOrFollower,
+        _ => error,
+    }
+}

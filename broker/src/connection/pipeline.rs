@@ -1,0 +1,298 @@
+//! Takes a connection's requests in order, and its replies in the same order.
+//!
+//! Produce has two stages. Its batches are checked and appended as soon as it is read, and it is
+//! answered when they are durable, so the requests of one connection share a commit. Any other
+//! request is a barrier: it starts when all before it are done, and nothing starts behind it.
+//!
+//! A request that has started always runs to its end, and holds its memory until then, even if
+//! the peer has gone. A parked fetch is told to end at once.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::future::LocalBoxFuture;
+use klamm_protocol::ApiKey;
+use klamm_runtime::Socket;
+
+use super::Fault;
+use super::frames::Frames;
+use super::outbox::Outbox;
+use super::patience::Patience;
+use crate::api::produce::{Produce, Staging, Turn};
+use crate::api::{self, Client, Reply};
+use crate::shard::{Account, Shard};
+
+/// At any of these limits no further request starts.
+const MAX_REQUESTS_IN_FLIGHT: usize = 256;
+const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
+const MAX_UNSENT_BYTES: usize = 64 * 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Open,
+    /// Nothing more is read, but the whole frames that have come are served.
+    InputEnded,
+    /// Only the requests that have started are served.
+    Closing,
+}
+
+pub struct Pipeline<'a> {
+    shard: &'a Rc<Shard>,
+    socket: Socket,
+    client: Rc<Client>,
+    account: Account<'a>,
+    frames: Frames<'a>,
+    /// Each with the bytes that the account holds for it.
+    produces: VecDeque<(Produce, usize)>,
+    /// The rest of the last Produce, if that has paused to let other work run.
+    staging: Option<Staging>,
+    barrier: Option<(LocalBoxFuture<'static, Result<Reply, Fault>>, usize)>,
+    outbox: Outbox,
+    outbox_charge_bytes: usize,
+    received_bytes: u64,
+    patience: Patience<'a>,
+    phase: Phase,
+    /// Replies are thrown away.
+    muted: bool,
+    fault: Option<Fault>,
+}
+
+impl<'a> Pipeline<'a> {
+    pub fn new(shard: &'a Rc<Shard>, socket: Socket, listener: Arc<str>) -> Self {
+        let max_frame_bytes = shard.settings.socket_request_max_bytes;
+        Self {
+            shard,
+            socket,
+            client: Rc::new(Client {
+                listener,
+                leaving: Cell::new(false),
+            }),
+            account: shard.budget.open_account(),
+            frames: Frames::new(&shard.connections.buffers, max_frame_bytes),
+            produces: VecDeque::new(),
+            staging: None,
+            barrier: None,
+            outbox: Outbox::default(),
+            outbox_charge_bytes: 0,
+            received_bytes: 0,
+            patience: Patience::new(shard),
+            phase: Phase::Open,
+            muted: false,
+            fault: None,
+        }
+    }
+
+    pub fn into_fault(self) -> Option<Fault> {
+        self.fault
+    }
+
+    /// Does a bounded amount of work. Breaks when the connection is over.
+    pub fn step(&mut self, context: &mut Context<'_>) -> Poll<ControlFlow<()>> {
+        if self.shard.is_stopping() {
+            self.enter(Phase::Closing);
+        }
+        self.collect_replies(context);
+        // Replies are sent when no more can join them.
+        if self.start_requests() || self.send(context) || self.receive(context) {
+            return Poll::Ready(ControlFlow::Continue(()));
+        }
+        if self.phase != Phase::Open && !self.has_requests() && self.outbox.is_empty() {
+            return Poll::Ready(ControlFlow::Break(()));
+        }
+        if let Some(fault) = self.lost_patience(context) {
+            self.mute(fault);
+            self.enter(Phase::Closing);
+            self.socket.shutdown();
+            return Poll::Ready(ControlFlow::Continue(()));
+        }
+        self.frames.set_aside();
+        if !self.has_requests() && self.frames.is_empty() {
+            self.account.settle();
+        }
+        Poll::Pending
+    }
+
+    fn has_requests(&self) -> bool {
+        !self.produces.is_empty() || self.barrier.is_some()
+    }
+
+    fn collect_replies(&mut self, context: &mut Context<'_>) {
+        while self.produces.len() > usize::from(self.staging.is_some()) {
+            let (produce, charge_bytes) = &self.produces[0];
+            let Poll::Ready(outcomes) = self.shard.appends.poll_close(context, produce.ticket)
+            else {
+                break;
+            };
+            let (out, charge_bytes) = (self.outbox.buffer(), *charge_bytes);
+            let answered = produce.answer(self.shard, &self.client, &outcomes, out);
+            self.produces.pop_front();
+            self.request_done(charge_bytes, answered);
+        }
+        if let Some((barrier, charge_bytes)) = &mut self.barrier
+            && let Poll::Ready(reply) = barrier.as_mut().poll(context)
+        {
+            let charge_bytes = *charge_bytes;
+            self.barrier = None;
+            let queued = reply.map(|parts| parts.into_iter().for_each(|it| self.outbox.push(it)));
+            self.request_done(charge_bytes, queued);
+        }
+    }
+
+    fn request_done(&mut self, charge_bytes: usize, result: Result<(), Fault>) {
+        self.account.release(charge_bytes);
+        if !self.has_requests() {
+            self.account.settle();
+        }
+        if let Err(fault) = result {
+            self.fail(fault);
+        }
+    }
+
+    /// Says whether anything happened.
+    fn start_requests(&mut self) -> bool {
+        let mut turn = Turn::default();
+        if let (Some(staging), Some((produce, _))) = (self.staging.take(), self.produces.back_mut())
+        {
+            self.staging = staging.resume(self.shard, produce, &mut turn);
+            return true;
+        }
+        let mut started = false;
+        while !turn.is_over() && self.may_start() {
+            let (length, is_produce) = match self.frames.peek() {
+                Ok(Some(frame)) => (
+                    frame.len(),
+                    frame.starts_with(&(ApiKey::Produce as i16).to_be_bytes()),
+                ),
+                Ok(None) => break,
+                Err(fault) => {
+                    self.fail(fault);
+                    return true;
+                }
+            };
+            if !is_produce && self.has_requests() {
+                break;
+            }
+            started = true;
+            self.patience.end_wait();
+            let frame = self.frames.pop(length);
+            if !is_produce {
+                let reply = api::answer(
+                    Rc::clone(self.shard),
+                    Rc::clone(&self.client),
+                    frame.detached(),
+                );
+                self.barrier = Some((Box::pin(reply), frame.charge_bytes));
+                break;
+            }
+            match Produce::begin(self.shard, frame.bytes, &mut turn) {
+                Ok((produce, staging)) => {
+                    self.staging = staging;
+                    self.produces.push_back((produce, frame.charge_bytes));
+                }
+                Err(fault) => {
+                    self.request_done(frame.charge_bytes, Err(fault));
+                    return true;
+                }
+            }
+        }
+        started
+    }
+
+    fn may_start(&self) -> bool {
+        let has_room = self.produces.back().is_none_or(|(last, _)| {
+            !last.will_close_connection()
+                && self.produces.len() < MAX_REQUESTS_IN_FLIGHT
+                && self.account.held_bytes() < MAX_BYTES_IN_FLIGHT
+        });
+        has_room
+            && self.phase != Phase::Closing
+            && self.barrier.is_none()
+            && self.outbox.unsent_bytes() < MAX_UNSENT_BYTES
+    }
+
+    /// Says whether that made way for further requests.
+    fn send(&mut self, context: &mut Context<'_>) -> bool {
+        let was_full = self.outbox.unsent_bytes() >= MAX_UNSENT_BYTES;
+        if !self.muted
+            && let Poll::Ready(Err(error)) = self.outbox.poll_flush(context, &self.socket)
+        {
+            // Records with acks=0 may still wait to be read.
+            self.mute(error.into());
+            self.socket.shutdown();
+            return true;
+        }
+        if self.muted {
+            self.outbox.clear();
+        }
+        let unsent = self.outbox.memory_bytes();
+        if unsent != self.outbox_charge_bytes {
+            self.account.charge(unsent);
+            self.account
+                .release(std::mem::replace(&mut self.outbox_charge_bytes, unsent));
+        }
+        was_full && self.outbox.unsent_bytes() < MAX_UNSENT_BYTES
+    }
+
+    /// Says whether anything happened.
+    fn receive(&mut self, context: &mut Context<'_>) -> bool {
+        if self.phase != Phase::Open || self.frames.is_full() {
+            return false;
+        }
+        let busy = self.has_requests() || !self.outbox.is_empty();
+        match self
+            .frames
+            .poll_receive(context, &self.socket, &mut self.account, busy)
+        {
+            Poll::Pending => return false,
+            Poll::Ready(Ok(0) | Err(Fault::Io(_))) => self.enter(Phase::InputEnded),
+            Poll::Ready(Ok(bytes)) => self.received_bytes += bytes as u64,
+            Poll::Ready(Err(fault)) => self.fail(fault),
+        }
+        true
+    }
+
+    fn lost_patience(&mut self, context: &Context<'_>) -> Option<Fault> {
+        if self.muted && self.phase == Phase::Closing {
+            return None;
+        }
+        let moved_bytes = self.received_bytes + self.outbox.sent_bytes();
+        let awaits_frame =
+            !self.frames.is_empty() && !self.has_requests() && !self.account.is_waiting();
+        if !awaits_frame && self.outbox.is_empty() {
+            self.patience.end_wait();
+        } else if self
+            .patience
+            .is_stalled(moved_bytes, self.account.held_bytes())
+        {
+            return Some(Fault::Stalled);
+        }
+        self.patience
+            .is_idle(context, moved_bytes)
+            .then_some(Fault::Idle)
+    }
+
+    /// Closes the connection once the earlier requests have been answered.
+    fn fail(&mut self, fault: Fault) {
+        self.fault.get_or_insert(fault);
+        self.enter(Phase::Closing);
+    }
+
+    fn mute(&mut self, fault: Fault) {
+        self.fault.get_or_insert(fault);
+        self.muted = true;
+        self.client.leaving.set(true);
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        self.phase = self.phase.max(phase);
+        self.client.leaving.set(true);
+        self.account.leave_queue();
+        if phase == Phase::Closing {
+            self.frames.discard(&mut self.account);
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Brings a shard's logs and topic table in line with each image of the cluster's metadata.
+//!
+//! An image is shown to clients only when every shard has applied it. Otherwise a producer could
+//! learn of a partition whose owner refuses its first batch and then takes its second.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use klamm_controller::{Delta, Image};
+use klamm_runtime::local::Signal;
+use klamm_settings::{Layers, TopicSettings};
+use klamm_storage::{Log, LogName, shard_of};
+use uuid::Uuid;
+
+use super::topics::{batch_limits, log_config};
+use super::{Partition, Place, Shard, Topic};
+use crate::control::ImageFeed;
+
+/// How many topics, and how many logs of each, are created or deleted at once.
+const CONCURRENT_TOPICS: usize = 8;
+const CONCURRENT_LOGS: usize = 32;
+const CREATE_AGAIN_AFTER: Duration = Duration::from_secs(5);
+
+pub struct Metadata {
+    /// What clients are shown.
+    image: RefCell<Image>,
+    /// The offset of the last image that each shard has applied.
+    applied: RefCell<Vec<Option<u64>>>,
+    pub(super) progress: Signal,
+    /// Topics with a log that could not be created.
+    incomplete: RefCell<BTreeSet<Uuid>>,
+}
+
+impl Metadata {
+    pub fn new(shards: usize) -> Self {
+        Self {
+            image: RefCell::default(),
+            applied: RefCell::new(vec![None; shards]),
+            progress: Signal::default(),
+            incomplete: RefCell::default(),
+        }
+    }
+}
+
+impl Shard {
+    pub fn image(&self) -> Image {
+        self.metadata.image.borrow().clone()
+    }
+
+    /// Applies images until the control core stops. `ready` is called after the first.
+    pub(super) async fn follow_metadata(
+        self: &Rc<Self>,
+        mut feed: ImageFeed,
+        ready: impl FnOnce(),
+    ) {
+        let Some((image, delta)) = feed.next().await else {
+            return;
+        };
+        // These belong to topics that were deleted just before the node stopped.
+        let strays = self.stores.take_strays(|name| {
+            let topic = image.topic_by_id(name.topic_id);
+            topic.is_some_and(|topic| topic.partition(name.partition).is_some())
+        });
+        delete_logs(strays).await;
+        self.apply(image, &delta).await;
+        feed.applied();
+        ready();
+        while let Some((image, delta)) = self.next_image(&mut feed).await {
+            self.apply(image, &delta).await;
+            feed.applied();
+        }
+    }
+
+    /// Meanwhile, tries again to create the logs that are missing.
+    async fn next_image(&self, feed: &mut ImageFeed) -> Option<(Image, Delta)> {
+        while !self.metadata.incomplete.borrow().is_empty() {
+            if let Some(next) = self.core.timeout(CREATE_AGAIN_AFTER, feed.next()).await {
+                return next;
+            }
+            let (image, ids) = (self.image(), self.metadata.incomplete.take());
+            let topics = ids.into_iter().filter_map(|id| image.topic_by_id(id));
+            self.update_topics(&image, topics).await;
+        }
+        feed.next().await
+    }
+
+    async fn apply(self: &Rc<Self>, image: Image, delta: &Delta) {
+        let deleted = delta.deleted.iter().flat_map(|it| self.remove_topic(it.id));
+        delete_logs(deleted.collect()).await;
+        if delta.broker_overrides_changed {
+            self.update_topics(&image, image.topics()).await;
+        } else {
+            self.update_topics(&image, delta.changed.iter()).await;
+        }
+
+        let (own, offset) = (self.index, Some(image.offset()));
+        for index in 0..self.count() {
+            self.tell(index, move |shard| {
+                shard.metadata.applied.borrow_mut()[own] = offset;
+                shard.metadata.progress.notify();
+            });
+        }
+        let Metadata {
+            applied, progress, ..
+        } = &self.metadata;
+        let all_applied = || applied.borrow().iter().all(|&theirs| theirs >= offset);
+        progress
+            .wait_until(|| all_applied() || self.is_stopping())
+            .await;
+        self.metadata.image.replace(image);
+    }
+
+    /// Gives the logs that are to be deleted.
+    fn remove_topic(&self, id: Uuid) -> Vec<Log> {
+        let topic = self.topics.borrow_mut().remove(id);
+        let partitions = topic.iter().flat_map(|topic| topic.local_partitions());
+        let retire = |partition: &Rc<Partition>| {
+            partition.resign(self);
+            self.stores.forget(partition);
+            partition.log().cloned()
+        };
+        partitions.filter_map(retire).collect()
+    }
+
+    async fn update_topics(
+        &self,
+        image: &Image,
+        topics: impl Iterator<Item = &Arc<klamm_controller::Topic>>,
+    ) {
+        let layers = image.layers(&self.settings);
+        let update = |topic| self.update_topic(topic, layers);
+        stream::iter(topics)
+            .for_each_concurrent(CONCURRENT_TOPICS, update)
+            .await;
+    }
+
+    async fn update_topic(&self, metadata: &Arc<klamm_controller::Topic>, layers: Layers<'_>) {
+        self.core.yield_if_needed().await;
+        let settings = layers.topic(&metadata.overrides);
+        let placing = stream::iter(metadata.indexed_partitions())
+            .map(|(index, partition)| self.place(metadata, index, partition, &settings));
+        let places: Vec<Place> = placing.buffered(CONCURRENT_LOGS).collect().await;
+        for (place, (_, partition)) in places.iter().zip(metadata.indexed_partitions()) {
+            if let Place::Here(local) = place {
+                local.apply(self, partition, &settings);
+            }
+        }
+        self.topics.borrow_mut().insert(Topic {
+            metadata: Arc::clone(metadata),
+            limits: batch_limits(&settings),
+            places,
+        });
+    }
+
+    /// Opens or creates the partition's log if it belongs here and has none yet.
+    async fn place(
+        &self,
+        topic: &klamm_controller::Topic,
+        index: i32,
+        metadata: &klamm_controller::Partition,
+        settings: &TopicSettings,
+    ) -> Place {
+        if !metadata.replicas.contains(&self.settings.node_id) {
+            return Place::Elsewhere;
+        }
+        let owner = shard_of(&topic.name, index, self.count());
+        if owner != self.index {
+            return Place::OnShard(owner);
+        }
+        let existing = self.topics().local(topic.id, index).cloned().ok();
+        if let Some(partition) = existing.as_ref().filter(|it| it.log().is_some()) {
+            return Place::Here(Rc::clone(partition));
+        }
+        let name = LogName {
+            topic: topic.name.to_string(),
+            partition: index,
+            topic_id: topic.id,
+        };
+        let config = log_config(settings, &self.settings);
+        let opened = self.stores.open_partition(name, config).await;
+        Place::Here(opened.unwrap_or_else(|error| {
+            self.metadata.incomplete.borrow_mut().insert(topic.id);
+            existing.unwrap_or_else(|| {
+                tracing::error!(
+                    "{}-{index} is offline until its log can be created: {error}",
+                    topic.name
+                );
+                Rc::new(Partition::new(None))
+            })
+        }))
+    }
+}
+
+async fn delete_logs(logs: Vec<Log>) {
+    let delete = async |log: Log| {
+        if let Err(error) = log.delete().await {
+            let LogName {
+                topic, partition, ..
+            } = log.name();
+            tracing::error!("the log of {topic}-{partition} stays until the next start: {error}");
+        }
+    };
+    stream::iter(logs)
+        .for_each_concurrent(CONCURRENT_LOGS, delete)
+        .await;
+}

@@ -6,9 +6,6 @@ use crate::definition::Definition;
 use crate::value::{Quoted, Type, distinct};
 use crate::{Layers, Overrides, broker, spelling, topic};
 
-/// Kafka's limit, which is what older versions of the config APIs can carry.
-const MAX_VALUE_BYTES: usize = i16::MAX as usize;
-
 /// Whose overrides are changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -98,11 +95,7 @@ impl Scope {
 
     fn check(self, name: &str, value: &str) -> Result<(), Refusal> {
         let definition = self.definition(name)?;
-        let checked = match value.len() {
-            ..=MAX_VALUE_BYTES => definition.parse(value).map(drop),
-            _ => Err(format!("it must be at most {MAX_VALUE_BYTES} bytes long")),
-        };
-        checked.map_err(|reason| {
+        definition.parse(value).map(drop).map_err(|reason| {
             self.refusal(format!(
                 "Invalid value {} for configuration {name}: {reason}",
                 Quoted(value)

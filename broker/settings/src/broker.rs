@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crate::definition::{AUTO, Definition, optional, setting, typed_settings};
-use crate::review::{Entry, Finding, SettingsError, review};
+use crate::review::{Entry, SettingsError, review};
 use crate::value::Type::{Boolean, Int, List, Long, String as Text};
 use crate::value::{FromValue, Value};
 use crate::{Listener, identity, listeners, topic, unused};
+
+pub const MAX_SHARDS: usize = 1024;
 
 typed_settings! {
     /// What a node was started with. Topic defaults are read through [`crate::Layers`].
@@ -23,7 +25,7 @@ typed_settings! {
     const TYPED {
         /// The threads that own partitions and connections. `auto` is the CPUs that the process
         /// may use, less the control core if it has one of its own.
-        num_shards: Option<usize> = setting("num.shards", Int, AUTO).between(1, 1024);
+        num_shards: Option<usize> = setting("num.shards", Int, AUTO).between(1, MAX_SHARDS as i64);
         /// How the node does I/O. `auto` is io_uring, or the portable back end where that is refused.
         io_backend: IoBackend = setting("io.backend", Text, AUTO).one_of(&[AUTO, "io_uring", "portable"]);
         /// Whether the controller gets a CPU to itself. `auto` gives it one from 4 CPUs up.
@@ -155,9 +157,7 @@ impl BrokerSettings {
             .into_iter()
             .map(|(name, value)| Entry::new(name, value, "settings"));
         let (findings, settings) = review(entries, "localhost");
-        settings.ok_or_else(|| {
-            SettingsError(findings.into_iter().filter(Finding::is_refused).collect())
-        })
+        settings.ok_or_else(|| SettingsError::new(findings))
     }
 
     pub(crate) fn new(given: Given, host_name: &str) -> Result<Self, Vec<Conflict>> {

@@ -5,6 +5,9 @@ use crate::value::{Type, Value};
 /// The default of a setting whose value Klamm works out at start.
 pub(crate) const AUTO: &str = "auto";
 
+/// Kafka's limit, which is what older versions of the config APIs can carry.
+pub(crate) const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Definition {
     pub name: &'static str,
@@ -133,6 +136,13 @@ impl Definition {
         }
     }
 
+    pub const fn dynamic(self) -> Self {
+        Self {
+            dynamic: true,
+            ..self
+        }
+    }
+
     pub const fn hidden(self) -> Self {
         Self {
             hidden: true,
@@ -207,6 +217,9 @@ impl Definition {
 
     /// The value, or why it is wrong. The reason does not repeat the text, which may be secret.
     pub fn parse(&self, text: &str) -> Result<Value, String> {
+        if text.len() > MAX_VALUE_BYTES && !self.is_secret() {
+            return Err(format!("it must be at most {MAX_VALUE_BYTES} bytes long"));
+        }
         let text = text.trim();
         if self.default == Some(AUTO)
             && self.kind != Type::String

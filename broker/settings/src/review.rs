@@ -1,12 +1,11 @@
 //! Judges the settings that a node is started with, one by one and together.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::broker::{self, Conflict, Given};
 use crate::definition::{Definition, Usage};
 use crate::value::{Quoted, Value};
-use crate::{BrokerSettings, Layers, Overrides, spelling, topic};
+use crate::{BrokerSettings, Layers, Overrides, provider, spelling, topic, unused};
 
 /// A setting as someone gave it.
 #[derive(Clone)]
@@ -15,8 +14,10 @@ pub struct Entry {
     pub value: String,
     /// Where it was given, such as a file and line.
     pub origin: String,
-    /// What messages show in place of the value, which then counts as secret.
+    /// What messages show in place of the value: the reference to a provider that gave it.
     pub shown_as: Option<String>,
+    /// Why the value could not be had.
+    pub fault: Option<String>,
 }
 
 impl Entry {
@@ -30,6 +31,7 @@ impl Entry {
             value: value.into(),
             origin: origin.into(),
             shown_as: None,
+            fault: None,
         }
     }
 }
@@ -53,6 +55,8 @@ pub enum Verdict {
     Ignored(String),
     /// Neither Kafka nor Klamm has it, and it does not look like a slip. Kafka ignores those too.
     Unknown(String),
+    /// It is given again, at the origin named, and that wins.
+    Replaced(String),
     /// It stops the start, for the reason given.
     Refused(String),
 }
@@ -73,6 +77,7 @@ impl fmt::Display for Finding {
         write!(out, " ({})", self.origin)?;
         match &self.verdict {
             Verdict::Used => Ok(()),
+            Verdict::Replaced(origin) => write!(out, ": replaced by {origin}"),
             Verdict::Weakens(note)
             | Verdict::Ignored(note)
             | Verdict::Unknown(note)
@@ -86,7 +91,14 @@ impl fmt::Display for Finding {
 #[error("{}", .0.iter().map(|finding| format!("refused {finding}")).collect::<Vec<_>>().join("\n"))]
 pub struct SettingsError(pub Vec<Finding>);
 
-/// Gives a finding for each name, sorted, and the settings unless one is refused.
+impl SettingsError {
+    /// Keeps the findings that are refusals.
+    pub fn new(findings: Vec<Finding>) -> Self {
+        Self(findings.into_iter().filter(Finding::is_refused).collect())
+    }
+}
+
+/// Gives a finding for each entry, sorted by name, and the settings unless one is refused.
 ///
 /// Of two entries with one name, the later wins. `host_name` is advertised for a listener on
 /// every interface.
@@ -94,15 +106,18 @@ pub fn review(
     entries: impl IntoIterator<Item = Entry>,
     host_name: &str,
 ) -> (Vec<Finding>, Option<BrokerSettings>) {
-    let entries: BTreeMap<String, Entry> = entries
-        .into_iter()
-        .map(|entry| (entry.name.clone(), entry))
-        .collect();
+    let mut entries: Vec<Entry> = entries.into_iter().collect();
+    entries.sort_by(|left, right| left.name.cmp(&right.name));
     let mut given = Given::default();
-    let mut findings: Vec<Finding> = entries
-        .into_values()
-        .map(|entry| judge(entry, &mut given))
-        .collect();
+    let mut findings = Vec::new();
+    for namesakes in entries.chunk_by(|left, right| left.name == right.name) {
+        let (last, earlier) = namesakes.split_last().expect("no chunk is empty");
+        let definition = find(&last.name);
+        let replaced = || Verdict::Replaced(last.origin.clone());
+        findings.extend((earlier.iter()).map(|entry| finding(entry, definition, replaced())));
+        let verdict = judge(last, definition, &mut given);
+        findings.push(finding(last, definition, verdict));
+    }
     // A refused value is missing from `given`, so rules between settings would blame the others.
     if findings.iter().any(Finding::is_refused) {
         return (findings, None);
@@ -123,22 +138,32 @@ fn find(name: &str) -> Option<Definition> {
     broker::definitions().find(|definition| definition.name == name)
 }
 
-fn judge(entry: Entry, given: &mut Given) -> Finding {
-    let Entry {
-        name,
-        value,
-        origin,
-        shown_as,
-    } = entry;
-    let Some(definition) = find(&name) else {
-        return Finding {
-            verdict: judge_unlisted(&name),
-            name,
-            value: shown_as,
-            origin,
-        };
+fn finding(entry: &Entry, definition: Option<Definition>, verdict: Verdict) -> Finding {
+    let is_public = match definition {
+        Some(definition) => !definition.is_secret(),
+        None => provider::declared_name(&entry.name).is_some(),
     };
-    let verdict = match definition.parse(&value) {
+    let value = entry.shown_as.as_ref().unwrap_or(&entry.value);
+    Finding {
+        name: entry.name.clone(),
+        value: is_public.then(|| value.trim().to_owned()),
+        origin: entry.origin.clone(),
+        verdict,
+    }
+}
+
+fn judge(entry: &Entry, definition: Option<Definition>, given: &mut Given) -> Verdict {
+    let Some(definition) = definition else {
+        return judge_unlisted(entry);
+    };
+    if let Some(fault) = &entry.fault {
+        return Verdict::Refused(fault.clone());
+    }
+    // Bytes that were not text would otherwise name a different directory.
+    if definition.usage == Usage::Used && entry.value.contains(char::REPLACEMENT_CHARACTER) {
+        return Verdict::Refused("it must be saved as UTF-8".to_owned());
+    }
+    match definition.parse(&entry.value) {
         Err(reason) => Verdict::Refused(reason),
         Ok(value) => {
             let verdict = judge_value(&definition, &value);
@@ -150,13 +175,6 @@ fn judge(entry: Entry, given: &mut Given) -> Finding {
             given.0.insert(definition.name, kept);
             verdict
         }
-    };
-    let value = shown_as.or_else(|| (!definition.is_secret()).then(|| value.trim().to_owned()));
-    Finding {
-        name,
-        value,
-        origin,
-        verdict,
     }
 }
 
@@ -180,12 +198,19 @@ fn judge_value(definition: &Definition, value: &Value) -> Verdict {
     }
 }
 
-fn judge_unlisted(name: &str) -> Verdict {
-    if name.starts_with("config.providers.") {
-        return Verdict::Used;
+fn judge_unlisted(entry: &Entry) -> Verdict {
+    let name = entry.name.as_str();
+    if name.starts_with(provider::PREFIX) {
+        return provider::judge(name, &entry.value);
     }
     if name.starts_with("listener.name.") {
-        return Verdict::Ignored("Klamm has no settings for single listeners yet.".to_owned());
+        let unsafe_to_ignore = (unused::REFUSED.iter())
+            .find(|definition| name.ends_with(definition.name))
+            .and_then(|definition| definition.parse(&entry.value).err());
+        return match unsafe_to_ignore {
+            Some(reason) => Verdict::Refused(reason),
+            None => Verdict::Ignored("Klamm has no settings for single listeners yet.".to_owned()),
+        };
     }
     if name == "zookeeper.connect" {
         return Verdict::Refused(
@@ -222,7 +247,7 @@ fn note_outranked(findings: &mut [Finding], given: &Given) {
             continue;
         };
         for weaker in set {
-            if let Some(finding) = findings.iter_mut().find(|finding| finding.name == weaker) {
+            if let Some(finding) = findings.iter_mut().rfind(|finding| finding.name == weaker) {
                 finding.verdict =
                     Verdict::Ignored(format!("{strongest} is set, and takes its place."));
             }
@@ -245,9 +270,10 @@ fn check_topic_defaults(settings: BrokerSettings) -> Result<BrokerSettings, Vec<
 
 fn refuse(findings: &mut Vec<Finding>, Conflict { name, reason }: Conflict) {
     let verdict = Verdict::Refused(reason);
-    match findings.binary_search_by(|finding| finding.name.as_str().cmp(name)) {
-        Ok(place) => findings[place].verdict = verdict,
-        Err(place) => {
+    let place = findings.partition_point(|finding| finding.name.as_str() <= name);
+    match findings[..place].last_mut() {
+        Some(finding) if finding.name == name => finding.verdict = verdict,
+        _ => {
             let value = find(name)
                 .and_then(|definition| definition.default)
                 .map(str::to_owned);

@@ -129,11 +129,11 @@ const THROTTLED_REPLICAS: Check = Check::Custom {
 };
 
 pub(crate) fn definitions() -> impl Iterator<Item = Definition> {
-    let dynamic = |definition: &Definition| Definition {
-        dynamic: true,
-        ..*definition
-    };
-    TYPED.iter().chain(UNTYPED).map(dynamic)
+    TYPED
+        .iter()
+        .chain(UNTYPED)
+        .copied()
+        .map(Definition::dynamic)
 }
 
 impl TopicSettings {

@@ -1,16 +1,32 @@
-use crate::*;
+mod alter;
+mod layers;
+mod manual;
+mod properties;
+mod review;
+mod tables;
 
-#[test]
-fn defaults_resolve() {
-    let file =
-        BrokerSettings::from_pairs([("log.direct.io", "auto"), ("num.shards", "auto")]).unwrap();
-    let none = Overrides::new();
-    let layers = Layers {
-        file: &file,
-        cluster: &none,
-        node: &none,
-    };
-    assert_eq!(layers.topic(&none).retention_ms, Some(604_800_000));
-    assert_eq!(layers.describe_topic(&none).len(), 37);
-    assert!(layers.describe_node().len() > 300);
+use crate::{BrokerSettings, Layers, Overrides};
+
+type Pairs<'a> = &'a [(&'a str, &'a str)];
+
+const NONE: &Overrides = &Overrides::new();
+
+fn settings(pairs: Pairs) -> BrokerSettings {
+    BrokerSettings::from_pairs(pairs.iter().copied()).unwrap()
+}
+
+fn overrides(pairs: Pairs) -> Overrides {
+    let pairs = pairs.iter();
+    pairs
+        .map(|&(name, value)| (name.to_owned(), value.to_owned()))
+        .collect()
+}
+
+/// The settings with nothing on top.
+fn bare(file: &BrokerSettings) -> Layers<'_> {
+    Layers {
+        file,
+        cluster: NONE,
+        node: NONE,
+    }
 }

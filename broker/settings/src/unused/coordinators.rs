@@ -6,9 +6,9 @@ use crate::value::Type::{Boolean, Class, Int, List, Long, Short, String as Text}
 
 #[rustfmt::skip]
 pub(super) const SHARE_GROUPS: Group = Group { why: "Klamm has no share groups yet.", settings: &[
-    setting("errors.deadletterqueue.auto.create.topics.enable", Boolean, "false"),
-    setting("errors.deadletterqueue.topic.name.prefix", Text, "dlq."),
-    setting("group.share.assignment.interval.ms", Int, "1000"),
+    setting("errors.deadletterqueue.auto.create.topics.enable", Boolean, "false").dynamic(),
+    setting("errors.deadletterqueue.topic.name.prefix", Text, "dlq.").dynamic(),
+    setting("group.share.assignment.interval.ms", Int, "1000").dynamic(),
     setting("group.share.assignor.offload.enable", Boolean, "true").hidden(),
     setting("group.share.assignors", List, "simple"),
     setting("group.share.delivery.count.limit", Int, "5"),
@@ -34,7 +34,7 @@ pub(super) const SHARE_GROUPS: Group = Group { why: "Klamm has no share groups y
     setting("group.share.record.lock.duration.ms", Int, "30000"),
     setting("group.share.session.timeout.ms", Int, "45000"),
     setting("share.coordinator.append.linger.ms", Int, "-1"),
-    setting("share.coordinator.cached.buffer.max.bytes", Int, "1048588"),
+    setting("share.coordinator.cached.buffer.max.bytes", Int, "1048588").dynamic(),
     setting("share.coordinator.cold.partition.snapshot.interval.ms", Int, "300000").hidden(),
     setting("share.coordinator.load.buffer.size", Int, "5242880"),
     setting("share.coordinator.snapshot.update.records.per.snapshot", Int, "500"),
@@ -52,7 +52,7 @@ pub(super) const SHARE_GROUPS: Group = Group { why: "Klamm has no share groups y
 #[rustfmt::skip]
 pub(super) const STREAMS_GROUPS: Group = Group { why: "Klamm has no streams groups yet.", settings: &[
     setting("group.streams.acceptable.recovery.lag", Long, "10000").hidden(),
-    setting("group.streams.assignment.interval.ms", Int, "1000"),
+    setting("group.streams.assignment.interval.ms", Int, "1000").dynamic(),
     setting("group.streams.assignor.offload.enable", Boolean, "true").hidden(),
     setting("group.streams.assignors", List, "sticky"),
     setting("group.streams.heartbeat.interval.ms", Int, "5000"),
@@ -77,7 +77,7 @@ pub(super) const STREAMS_GROUPS: Group = Group { why: "Klamm has no streams grou
 
 #[rustfmt::skip]
 pub(super) const CONSUMER_GROUPS: Group = Group { why: "Klamm has no consumer groups yet.", settings: &[
-    setting("group.consumer.assignment.interval.ms", Int, "1000"),
+    setting("group.consumer.assignment.interval.ms", Int, "1000").dynamic(),
     setting("group.consumer.assignor.offload.enable", Boolean, "true").hidden(),
     setting("group.consumer.assignors", List, "uniform,range"),
     setting("group.consumer.heartbeat.interval.ms", Int, "5000"),
@@ -93,7 +93,7 @@ pub(super) const CONSUMER_GROUPS: Group = Group { why: "Klamm has no consumer gr
     setting("group.consumer.session.timeout.ms", Int, "45000"),
     setting("group.coordinator.append.linger.ms", Int, "-1"),
     setting("group.coordinator.background.threads", Int, "2"),
-    setting("group.coordinator.cached.buffer.max.bytes", Int, "1048588"),
+    setting("group.coordinator.cached.buffer.max.bytes", Int, "1048588").dynamic(),
     setting("group.coordinator.rebalance.protocols", List, "classic,consumer,streams"),
     setting("group.coordinator.threads", Int, "4"),
     setting("group.initial.rebalance.delay.ms", Int, "3000"),
@@ -117,7 +117,7 @@ pub(super) const TRANSACTIONS: Group = Group { why: "Klamm has no transactions y
     setting("add.partitions.to.txn.retry.backoff.ms", Int, "20"),
     setting("transaction.abort.timed.out.transaction.cleanup.interval.ms", Int, "10000"),
     setting("transaction.max.timeout.ms", Int, "900000"),
-    setting("transaction.partition.verification.enable", Boolean, "true"),
+    setting("transaction.partition.verification.enable", Boolean, "true").dynamic(),
     setting("transaction.remove.expired.transaction.cleanup.interval.ms", Int, "3600000"),
     setting("transaction.state.log.load.buffer.size", Int, "5242880"),
     setting("transaction.state.log.min.isr", Int, "1"),

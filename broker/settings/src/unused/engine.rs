@@ -2,14 +2,15 @@
 
 use super::Group;
 use crate::definition::{optional, setting};
+use crate::topic::LONG_MAX;
 use crate::value::Type::{Boolean, Int, List, Long, String as Text};
 
 #[rustfmt::skip]
 pub(super) const THREADS: Group = Group { why: "Shards take the place of thread pools; see `num.shards`.", settings: &[
-    setting("background.threads", Int, "10"),
-    setting("num.io.threads", Int, "8"),
-    setting("num.network.threads", Int, "3"),
-    setting("num.recovery.threads.per.data.dir", Int, "2"),
+    setting("background.threads", Int, "10").dynamic(),
+    setting("num.io.threads", Int, "8").dynamic(),
+    setting("num.network.threads", Int, "3").dynamic(),
+    setting("num.recovery.threads.per.data.dir", Int, "2").dynamic(),
 ]};
 
 #[rustfmt::skip]
@@ -62,11 +63,14 @@ pub(super) const CLUSTER: Group = Group { why: "A node has no other nodes to tal
     setting("controller.quorum.retry.backoff.ms", Int, "20"),
     setting("controller.socket.timeout.ms", Int, "30000"),
     optional("early.start.listeners", List),
+    setting("follower.replication.throttled.rate", Long, LONG_MAX).hidden().dynamic(),
     setting("initial.broker.registration.timeout.ms", Int, "60000"),
     optional("inter.broker.listener.name", Text),
     setting("leader.imbalance.check.interval.seconds", Long, "300"),
+    setting("leader.replication.throttled.rate", Long, LONG_MAX).hidden().dynamic(),
     optional("num.replica.alter.log.dirs.threads", Int),
-    setting("num.replica.fetchers", Int, "1"),
+    setting("num.replica.fetchers", Int, "1").dynamic(),
+    setting("replica.alter.log.dirs.io.max.bytes.per.second", Long, LONG_MAX).hidden().dynamic(),
     setting("replica.fetch.backoff.ms", Int, "1000"),
     setting("replica.fetch.max.bytes", Int, "1048576"),
     setting("replica.fetch.min.bytes", Int, "1"),
@@ -80,7 +84,7 @@ pub(super) const CLUSTER: Group = Group { why: "A node has no other nodes to tal
     setting("replication.quota.window.num", Int, "11"),
     setting("replication.quota.window.size.seconds", Int, "1"),
     setting("request.timeout.ms", Int, "30000"),
-    setting("server.max.startup.time.ms", Long, "9223372036854775807").hidden(),
+    setting("server.max.startup.time.ms", Long, LONG_MAX).hidden(),
     setting("socket.connection.setup.timeout.max.ms", Long, "30000"),
     setting("socket.connection.setup.timeout.ms", Long, "10000"),
     setting("unclean.leader.election.interval.ms", Long, "300000").hidden(),

@@ -27,20 +27,20 @@ pub(crate) const REFUSED: &[Definition] = &[
 
 #[rustfmt::skip]
 pub(super) const TIERED_STORAGE: Group = Group { why: "Klamm has no tiered storage.", settings: &[
-    setting("follower.fetch.last.tiered.offset.enable", Boolean, "false"),
-    setting("remote.fetch.max.wait.ms", Int, "500"),
-    setting("remote.list.offsets.request.timeout.ms", Long, "30000"),
-    setting("remote.log.index.file.cache.total.size.bytes", Long, "1073741824"),
+    setting("follower.fetch.last.tiered.offset.enable", Boolean, "false").dynamic(),
+    setting("remote.fetch.max.wait.ms", Int, "500").dynamic(),
+    setting("remote.list.offsets.request.timeout.ms", Long, "30000").dynamic(),
+    setting("remote.log.index.file.cache.total.size.bytes", Long, "1073741824").dynamic(),
     setting("remote.log.index.file.cache.ttl.ms", Long, "900000").hidden(),
-    setting("remote.log.manager.copier.thread.pool.size", Int, "10"),
-    setting("remote.log.manager.copy.max.bytes.per.second", Long, "9223372036854775807"),
+    setting("remote.log.manager.copier.thread.pool.size", Int, "10").dynamic(),
+    setting("remote.log.manager.copy.max.bytes.per.second", Long, "9223372036854775807").dynamic(),
     setting("remote.log.manager.copy.quota.window.num", Int, "11"),
     setting("remote.log.manager.copy.quota.window.size.seconds", Int, "1"),
-    setting("remote.log.manager.expiration.thread.pool.size", Int, "10"),
-    setting("remote.log.manager.fetch.max.bytes.per.second", Long, "9223372036854775807"),
+    setting("remote.log.manager.expiration.thread.pool.size", Int, "10").dynamic(),
+    setting("remote.log.manager.fetch.max.bytes.per.second", Long, "9223372036854775807").dynamic(),
     setting("remote.log.manager.fetch.quota.window.num", Int, "11"),
     setting("remote.log.manager.fetch.quota.window.size.seconds", Int, "1"),
-    setting("remote.log.manager.follower.thread.pool.size", Int, "2"),
+    setting("remote.log.manager.follower.thread.pool.size", Int, "2").dynamic(),
     setting("remote.log.manager.task.interval.ms", Long, "30000"),
     setting("remote.log.manager.task.retry.backoff.max.ms", Long, "30000").hidden(),
     setting("remote.log.manager.task.retry.backoff.ms", Long, "500").hidden(),
@@ -52,7 +52,7 @@ pub(super) const TIERED_STORAGE: Group = Group { why: "Klamm has no tiered stora
     setting("remote.log.metadata.manager.impl.prefix", Text, "rlmm.config."),
     optional("remote.log.metadata.manager.listener.name", Text),
     setting("remote.log.reader.max.pending.tasks", Int, "100"),
-    setting("remote.log.reader.threads", Int, "10"),
+    setting("remote.log.reader.threads", Int, "10").dynamic(),
     optional("remote.log.storage.manager.class.name", Text),
     optional("remote.log.storage.manager.class.path", Text),
     setting("remote.log.storage.manager.impl.prefix", Text, "rsm.config."),
@@ -60,13 +60,13 @@ pub(super) const TIERED_STORAGE: Group = Group { why: "Klamm has no tiered stora
 
 #[rustfmt::skip]
 pub(super) const COMPACTION: Group = Group { why: "Klamm does not compact yet.", settings: &[
-    setting("log.cleaner.backoff.ms", Long, "15000"),
-    setting("log.cleaner.dedupe.buffer.size", Long, "134217728"),
+    setting("log.cleaner.backoff.ms", Long, "15000").dynamic(),
+    setting("log.cleaner.dedupe.buffer.size", Long, "134217728").dynamic(),
     setting("log.cleaner.enable", Boolean, "true"),
-    setting("log.cleaner.io.buffer.load.factor", Double, "0.9"),
-    setting("log.cleaner.io.buffer.size", Int, "524288"),
-    setting("log.cleaner.io.max.bytes.per.second", Double, "1.7976931348623157E308"),
-    setting("log.cleaner.threads", Int, "1"),
+    setting("log.cleaner.io.buffer.load.factor", Double, "0.9").dynamic(),
+    setting("log.cleaner.io.buffer.size", Int, "524288").dynamic(),
+    setting("log.cleaner.io.max.bytes.per.second", Double, "1.7976931348623157E308").dynamic(),
+    setting("log.cleaner.threads", Int, "1").dynamic(),
 ]};
 
 #[rustfmt::skip]
@@ -75,7 +75,7 @@ pub(super) const METRICS: Group = Group { why: "Klamm has no JMX, metric reporte
     setting("controller.performance.sample.period.ms", Long, "60000").hidden(),
     setting("kafka.metrics.polling.interval.secs", Int, "10"),
     setting("kafka.metrics.reporters", List, ""),
-    setting("metric.reporters", List, ""),
+    setting("metric.reporters", List, "").dynamic(),
     setting("metrics.num.samples", Int, "2"),
     setting("metrics.recording.level", Text, "INFO"),
     setting("metrics.sample.window.ms", Long, "30000"),

@@ -95,7 +95,7 @@ pub(super) const SASL: Group = Group { why: "Klamm has no SASL yet.", settings: 
 pub(super) const QUOTAS: Group = Group { why: "Klamm has no quotas yet.", settings: &[
     setting("controller.quota.window.num", Int, "11"),
     setting("controller.quota.window.size.seconds", Int, "1"),
-    setting("max.connection.creation.rate", Int, "2147483647"),
+    setting("max.connection.creation.rate", Int, "2147483647").dynamic(),
     setting("quota.window.num", Int, "11"),
     setting("quota.window.size.seconds", Int, "1"),
 ]};

@@ -146,10 +146,17 @@ impl Outbox {
         socket: &Socket,
     ) -> Poll<io::Result<usize>> {
         let in_memory = self.parts.iter().map_while(|part| match part {
-            Part::Memory(bytes) => Some(IoSlice::new(bytes)),
+            Part::Memory(bytes) => Some(bytes),
             Part::File(_) => None,
         });
-        let mut slices: SmallVec<[_; 8]> = in_memory.take(PARTS_PER_SEND).collect();
+        if !self.parts.is_empty() {
+            let more = self.file_bytes > 0 || !self.encoded.is_empty();
+            if let Some(sent) = socket.try_lend(in_memory.clone(), more) {
+                return Poll::Ready(Ok(sent));
+            }
+        }
+        let in_memory = in_memory.take(PARTS_PER_SEND);
+        let mut slices: SmallVec<[_; 8]> = in_memory.map(|bytes| IoSlice::new(bytes)).collect();
         let next = self.parts.get(slices.len());
         if next.is_none() && !self.encoded.is_empty() {
             slices.push(IoSlice::new(&self.encoded));

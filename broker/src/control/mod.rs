@@ -12,6 +12,8 @@ mod error;
 mod files;
 mod link;
 mod metadata_file;
+#[cfg(test)]
+mod tests;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;

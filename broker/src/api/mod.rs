@@ -5,16 +5,21 @@
 //! `klamm_protocol::versions`.
 
 mod admin;
+mod alter_configs;
 mod api_versions;
+mod configs;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
+mod describe_configs;
 mod describe_topic_partitions;
 pub mod fetch;
+mod incremental_alter_configs;
 mod init_producer_id;
 mod leaders;
+mod list_config_resources;
 mod list_offsets;
 mod listing;
 mod metadata;
@@ -90,14 +95,18 @@ macro_rules! handlers {
 }
 
 handlers! {
+    AlterConfigs => alter_configs,
     ApiVersions => api_versions,
     CreatePartitions => create_partitions,
     CreateTopics => create_topics,
     DeleteRecords => delete_records,
     DeleteTopics => delete_topics,
     DescribeCluster => describe_cluster,
+    DescribeConfigs => describe_configs,
     DescribeTopicPartitions => describe_topic_partitions,
+    IncrementalAlterConfigs => incremental_alter_configs,
     InitProducerId => init_producer_id,
+    ListConfigResources => list_config_resources,
     ListOffsets => list_offsets,
     Metadata => metadata,
     OffsetForLeaderEpoch => offset_for_leader_epoch,

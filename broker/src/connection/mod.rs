@@ -4,6 +4,8 @@ mod frames;
 mod outbox;
 mod patience;
 mod pipeline;
+#[cfg(test)]
+mod tests;
 
 use std::cell::RefCell;
 use std::future::poll_fn;

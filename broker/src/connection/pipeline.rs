@@ -30,6 +30,8 @@ use crate::shard::{Account, Shard};
 const MAX_REQUESTS_IN_FLIGHT: usize = 256;
 const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
 const MAX_UNSENT_BYTES: usize = 64 * 1024;
+/// Any request but Produce is decoded into structs, and counts as this many times its frame more.
+const DECODED_FACTOR: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
@@ -51,6 +53,7 @@ pub struct Pipeline<'a> {
     /// The rest of the last Produce, if that has paused to let other work run.
     staging: Option<Staging>,
     barrier: Option<(LocalBoxFuture<'static, Result<Reply, Fault>>, usize)>,
+    barrier_awaits_memory: bool,
     outbox: Outbox,
     outbox_charge_bytes: usize,
     received_bytes: u64,
@@ -76,6 +79,7 @@ impl<'a> Pipeline<'a> {
             produces: VecDeque::new(),
             staging: None,
             barrier: None,
+            barrier_awaits_memory: false,
             outbox: Outbox::default(),
             outbox_charge_bytes: 0,
             received_bytes: 0,
@@ -97,10 +101,11 @@ impl<'a> Pipeline<'a> {
         }
         self.collect_replies(context);
         // Replies are sent when no more can join them.
-        if self.start_requests() || self.send(context) || self.receive(context) {
+        if self.start_requests(context) || self.send(context) || self.receive(context) {
             return Poll::Ready(ControlFlow::Continue(()));
         }
-        if self.phase != Phase::Open && !self.has_requests() && self.outbox.is_empty() {
+        let has_work = self.has_requests() || self.barrier_awaits_memory || !self.outbox.is_empty();
+        if self.phase != Phase::Open && !has_work {
             return Poll::Ready(ControlFlow::Break(()));
         }
         if let Some(fault) = self.lost_patience(context) {
@@ -153,7 +158,7 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Says whether anything happened.
-    fn start_requests(&mut self) -> bool {
+    fn start_requests(&mut self, context: &Context<'_>) -> bool {
         let mut turn = Turn::default();
         if let (Some(staging), Some((produce, _))) = (self.staging.take(), self.produces.back_mut())
         {
@@ -173,7 +178,8 @@ impl<'a> Pipeline<'a> {
                     return true;
                 }
             };
-            if !is_produce && self.has_requests() {
+            let decoded_bytes = length * DECODED_FACTOR;
+            if !is_produce && (self.has_requests() || !self.reserve(context, decoded_bytes)) {
                 break;
             }
             started = true;
@@ -185,7 +191,7 @@ impl<'a> Pipeline<'a> {
                     Rc::clone(&self.client),
                     frame.detached(),
                 );
-                self.barrier = Some((Box::pin(reply), frame.charge_bytes));
+                self.barrier = Some((Box::pin(reply), frame.charge_bytes + decoded_bytes));
                 break;
             }
             match Produce::begin(self.shard, frame.bytes, &mut turn) {
@@ -200,6 +206,12 @@ impl<'a> Pipeline<'a> {
             }
         }
         started
+    }
+
+    /// Takes memory for a barrier, or waits for it without reading any further.
+    fn reserve(&mut self, context: &Context<'_>, bytes: usize) -> bool {
+        self.barrier_awaits_memory = self.account.poll_reserve(context, bytes).is_pending();
+        !self.barrier_awaits_memory
     }
 
     fn may_start(&self) -> bool {
@@ -239,7 +251,7 @@ impl<'a> Pipeline<'a> {
 
     /// Says whether anything happened.
     fn receive(&mut self, context: &mut Context<'_>) -> bool {
-        if self.phase != Phase::Open || self.frames.is_full() {
+        if self.phase != Phase::Open || self.frames.is_full() || self.barrier_awaits_memory {
             return false;
         }
         let busy = self.has_requests() || !self.outbox.is_empty();
@@ -292,6 +304,7 @@ impl<'a> Pipeline<'a> {
         self.client.leaving.set(true);
         self.account.leave_queue();
         if phase == Phase::Closing {
+            self.barrier_awaits_memory = false;
             self.frames.discard(&mut self.account);
         }
     }

@@ -31,7 +31,9 @@ pub enum Message {
 }
 
 /// One shard's ends of the queues, by the index of the other shard.
-pub struct Wiring(Vec<Option<(Inlet<Message>, Receiver<Message>)>>);
+pub struct Wiring(Vec<Option<Ends>>);
+
+type Ends = (Inlet<Message>, Receiver<Message>);
 
 impl Wiring {
     pub fn for_shards(count: usize) -> Vec<Self> {
@@ -60,7 +62,7 @@ pub struct Peers(Vec<Option<Peer>>);
 
 impl Peers {
     pub fn new(core: &Core, wiring: Wiring) -> Self {
-        let peer = |(inlet, receiver): (Inlet<Message>, _)| Peer {
+        let peer = |(inlet, receiver): Ends| Peer {
             sender: inlet.bind(core),
             backlog: RefCell::default(),
             backlog_begun: Signal::default(),

@@ -8,6 +8,8 @@ mod read;
 mod reply;
 mod session;
 mod sessions;
+#[cfg(test)]
+mod tests;
 
 use std::future::poll_fn;
 use std::rc::Rc;

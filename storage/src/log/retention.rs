@@ -58,7 +58,6 @@ impl Log {
                 return Ok(());
             }
             state.facts.start_offset = state.facts.start_offset.max(offset);
-            state.facts.epochs.advance_start(state.facts.start_offset);
             if offset == state.appended.offset && state.active().size() > 0 {
                 self.roll(state, store.core().wall_clock_ms());
             }
@@ -69,8 +68,9 @@ impl Log {
         };
         recorded.await?;
         {
-            let mut state = self.0.state.borrow_mut();
+            let state = &mut *self.0.state.borrow_mut();
             state.start_offset = state.start_offset.max(offset);
+            state.facts.epochs.advance_start(state.start_offset);
         }
         self.0.changed_since_open.set(true);
         store.keep_warm(self);

@@ -49,7 +49,6 @@ impl Log {
                 Vec::from_iter(state.segments.range(after.saturating_sub(1)..).cloned()),
             )
         };
-        doomed[0].write_snapshot().await?;
         let (summary, producers) = self.replay_until(&doomed[0], offset).await?;
         for segment in &doomed {
             segment.retire().await;
@@ -90,12 +89,8 @@ impl Log {
 
     /// The segment and the log's producers as they were before the batch that holds `offset`.
     async fn replay_until(&self, segment: &Segment, offset: i64) -> Result<(Summary, Producers)> {
-        let disk = self.0.store.disk();
-        let now_ms = disk.core.wall_clock_ms();
-        let path = FileKind::Snapshot.path(&self.0.directory, segment.base_offset);
-        let snapshot = disk.read_file(&path).await?;
-        let snapshot = snapshot.and_then(|bytes| Producers::from_snapshot(&bytes, now_ms).ok());
-        let mut producers = snapshot.unwrap_or_default();
+        let now_ms = self.0.store.core().wall_clock_ms();
+        let mut producers = self.producers_before(segment, now_ms).await?;
         let before = segment.summary();
         let mut summary = Summary::empty(segment.base_offset, before.created_ms);
         segment
@@ -109,5 +104,31 @@ impl Log {
             })
             .await?;
         Ok((summary, producers))
+    }
+
+    /// The producers at a segment's base offset. Snapshots are not synced, so after a power cut
+    /// this may have to start from an earlier one.
+    async fn producers_before(&self, segment: &Segment, now_ms: i64) -> Result<Producers> {
+        let mut segments = Vec::from_iter(self.0.state.borrow().segments.iter().cloned());
+        segments.retain(|other| other.base_offset <= segment.base_offset);
+        let (mut first, mut producers) = (0, Producers::default());
+        for (index, candidate) in segments.iter().enumerate().rev() {
+            candidate.write_snapshot().await?;
+            let path = FileKind::Snapshot.path(&self.0.directory, candidate.base_offset);
+            let snapshot = self.0.store.disk().read_file(&path).await?;
+            if let Some(Ok(found)) = snapshot.map(|it| Producers::from_snapshot(&it, now_ms)) {
+                (first, producers) = (index, found);
+                break;
+            }
+        }
+        for earlier in &segments[first..segments.len() - 1] {
+            let start = Summary::empty(earlier.base_offset, now_ms).extent.end();
+            let record = |header: &_, _: &_| {
+                producers.record(header, now_ms);
+                ControlFlow::Continue(())
+            };
+            earlier.scan_sound(start, earlier.size(), record).await?;
+        }
+        Ok(producers)
     }
 }

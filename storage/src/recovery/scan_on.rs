@@ -53,7 +53,9 @@ pub(super) async fn recover_log(disk: &Disk, mut log: LogState, crashed: bool) -
     let mut log = found;
     let start_offset = log.facts.start_offset;
     if log.active().extent.end_offset < start_offset {
-        // Unsynced records were lost, but that they were deleted is durable.
+        // Unsynced records were lost, but that they were deleted is durable. Their producers are
+        // further on than what is left says.
+        log.facts.producers = Default::default();
         log.segments
             .push(Summary::empty(start_offset, disk.core.wall_clock_ms()));
     }

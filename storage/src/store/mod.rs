@@ -172,6 +172,11 @@ impl Store {
         self.0.logs()
     }
 
+    /// The memory that holds records, written or not.
+    pub fn held_bytes(&self) -> usize {
+        self.0.resources.held_bytes.get()
+    }
+
     /// Makes an empty log, durably. An earlier log of the partition must have been deleted.
     pub async fn create(&self, name: LogName, config: LogConfig) -> Result<Log> {
         self.0.check_open()?;

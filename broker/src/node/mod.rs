@@ -131,6 +131,7 @@ impl Shards {
                 settings: Arc::clone(settings),
                 directories: directories.to_vec(),
                 budget_bytes: resources.request_bytes,
+                held_at_stop_bytes: Arc::clone(&resources.held_at_stop_bytes),
                 wiring,
                 link,
                 arrivals,

@@ -1,5 +1,8 @@
 //! How a node divides the machine's memory and descriptors among its shards.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
 use klamm_settings::BrokerSettings;
 use klamm_storage::StoreOptions;
 
@@ -23,6 +26,9 @@ pub struct Resources {
     pub max_connections: usize,
     /// For each shard's store in each log directory.
     pub store: StoreOptions,
+    /// Each shard adds the budgeted memory that it holds when it is told to stop. An idle node
+    /// holds none.
+    pub held_at_stop_bytes: Arc<AtomicUsize>,
 }
 
 impl Resources {
@@ -56,6 +62,7 @@ impl Resources {
             request_bytes: part_bytes / shards,
             max_connections: settings.max_connections.min(for_sockets),
             store,
+            held_at_stop_bytes: Arc::default(),
         }
     }
 }

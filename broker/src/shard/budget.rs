@@ -47,6 +47,10 @@ impl Budget {
         self.capacity.saturating_sub(self.used.get())
     }
 
+    pub fn used_bytes(&self) -> usize {
+        self.used.get()
+    }
+
     /// Whether any account waits.
     pub fn is_contended(&self) -> bool {
         !self.queue.borrow().is_empty()

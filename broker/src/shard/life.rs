@@ -7,6 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join;
@@ -38,6 +39,7 @@ pub struct Plan {
     pub settings: Arc<BrokerSettings>,
     pub directories: Vec<LogDirectory>,
     pub budget_bytes: usize,
+    pub held_at_stop_bytes: Arc<AtomicUsize>,
     pub wiring: Wiring,
     pub link: ShardLink,
     pub arrivals: queue::Receiver<Arrival>,
@@ -106,6 +108,8 @@ async fn serve(
                 .core
                 .spawn(connection::serve(Rc::clone(&shard), arrival));
         }
+        let held_bytes = shard.budget.used_bytes() + shard.stores.held_bytes();
+        (plan.held_at_stop_bytes).fetch_add(held_bytes, Ordering::Relaxed);
         drain(&shard).await;
         drained.send(());
     };

@@ -131,6 +131,11 @@ impl Stores {
         }
     }
 
+    pub fn held_bytes(&self) -> usize {
+        let stores = self.directories.iter();
+        stores.map(|it| it.store.held_bytes()).sum()
+    }
+
     pub async fn close(&self) -> Result<(), StorageError> {
         let closing = self.directories.iter().map(|it| it.store.close());
         join_all(closing).await.into_iter().collect()

@@ -2,8 +2,8 @@
 //! panic on a path that does not suit them.
 
 use std::io;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::Weak;
 
 use klamm_runtime::FileRange;
 
@@ -32,7 +32,19 @@ impl Disk {
 
     /// How many descriptors the present process holds, through files or ranges.
     pub fn open_files(&self) -> usize {
-        Arc::strong_count(&self.0.process.borrow()) - 1
+        self.open_paths().len()
+    }
+
+    /// The paths by which those were opened.
+    pub fn open_paths(&self) -> Vec<PathBuf> {
+        let descriptors = self.0.descriptors.borrow();
+        let open = descriptors.iter().filter_map(Weak::upgrade);
+        open.map(|descriptor| descriptor.path.clone()).collect()
+    }
+
+    /// How many interrupted or failed writes had their sectors' fates decided one by one.
+    pub fn torn_writes(&self) -> u64 {
+        self.0.torn_writes.get()
     }
 
     pub fn operations_in_flight(&self) -> usize {

@@ -19,7 +19,8 @@ use crate::locked;
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 
-struct Descriptor {
+pub(super) struct Descriptor {
+    pub path: PathBuf,
     inode: SharedInode,
     process: Arc<()>,
 }
@@ -33,7 +34,6 @@ pub(crate) fn read_range(range: &FileRange, skip: usize, length: usize) -> Vec<u
 
 pub(super) struct SimulatedFile {
     disk: Disk,
-    path: PathBuf,
     options: OpenOptions,
     descriptor: Arc<Descriptor>,
 }
@@ -41,11 +41,17 @@ pub(super) struct SimulatedFile {
 impl SimulatedFile {
     pub fn new(disk: Disk, path: &Path, inode: SharedInode, options: OpenOptions) -> Self {
         let process = Arc::clone(&disk.0.process.borrow());
+        let path = path.to_owned();
+        let descriptor = Arc::new(Descriptor {
+            path,
+            inode,
+            process,
+        });
+        (disk.0.descriptors.borrow_mut()).push(Arc::downgrade(&descriptor));
         Self {
             disk,
-            path: path.to_owned(),
             options,
-            descriptor: Arc::new(Descriptor { inode, process }),
+            descriptor,
         }
     }
 
@@ -53,11 +59,11 @@ impl SimulatedFile {
         assert!(
             self.options.write || !kind.changes_disk() || kind == Kind::Sync,
             "{kind:?} on {:?}, which is open for reading",
-            self.path
+            self.descriptor.path
         );
         Request {
             range,
-            ..Request::new(kind, &self.path)
+            ..Request::new(kind, &self.descriptor.path)
         }
     }
 
@@ -82,13 +88,13 @@ impl SimulatedFile {
         assert!(
             !self.options.direct || range.start.is_multiple_of(BLOCK) && parts.iter().all(aligned),
             "a direct write to {range:?} of {:?} is not aligned",
-            self.path
+            self.descriptor.path
         );
         let own = blocks(range);
         assert!(
             !(writing.iter()).any(|other| own.start.max(other.start) < own.end.min(other.end)),
             "a write to {range:?} of {:?} shares a block with one in flight",
-            self.path
+            self.descriptor.path
         );
     }
 }
@@ -167,6 +173,8 @@ impl FileBackend for SimulatedFile {
                 }
                 let survival = Survival::draw(random);
                 if survival.tears() {
+                    let several_sectors = range.end - range.start > SECTOR_BYTES;
+                    (disk.0.torn_writes).update(|count| count + u64::from(several_sectors));
                     land(inode, position, &parts, end, false, Some(&survival));
                 } else {
                     let short = position + (range.end - position) * survival.percent / 100;
@@ -239,7 +247,7 @@ impl FileBackend for SimulatedFile {
         assert!(
             !self.options.direct,
             "a range of {:?}, which is direct",
-            self.path
+            self.descriptor.path
         );
         self.descriptor.clone()
     }

@@ -75,9 +75,12 @@ struct State {
     due_crash: Cell<Option<Crash>>,
     capacity_bytes: Cell<Option<u64>>,
     refuses_direct: Cell<bool>,
+    torn_writes: Cell<u64>,
     locks: RefCell<BTreeMap<PathBuf, Weak<()>>>,
     /// Held by each open file of the present process, and replaced when that dies.
     process: RefCell<Arc<()>>,
+    /// Those that the present process has opened.
+    descriptors: RefCell<Vec<Weak<file::Descriptor>>>,
 }
 
 type Finish = Box<dyn FnOnce(&Disk, Fate)>;
@@ -98,8 +101,10 @@ impl Disk {
             due_crash: Cell::default(),
             capacity_bytes: Cell::default(),
             refuses_direct: Cell::default(),
+            torn_writes: Cell::default(),
             locks: RefCell::default(),
             process: RefCell::default(),
+            descriptors: RefCell::default(),
         }))
     }
 
@@ -138,7 +143,7 @@ impl Disk {
                 Effect::Hold => held_by = Some(rule),
                 Effect::Fail(error) => fate = Fate::Failed(error),
                 Effect::SkipSync if fate == Fate::Done => fate = Fate::DoneUnsynced,
-                Effect::SkipSync => {}
+                Effect::SkipSync | Effect::None => {}
                 Effect::Crash(crash) => self.0.due_crash.set(Some(crash)),
             }
         }
@@ -201,6 +206,7 @@ impl Disk {
             finish(self, Fate::Interrupted);
         }
         self.0.process.take();
+        self.0.descriptors.take();
         self.0.locks.take();
         self.0.due_crash.take();
         let rules = self.0.rules.borrow().clone();

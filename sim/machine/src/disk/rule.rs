@@ -72,6 +72,8 @@ impl Request {
 pub enum Effect {
     /// The operation stays in flight until the rule is lifted.
     Hold,
+    /// Nothing: the rule only counts.
+    None,
     /// A failed write lands in part, and a failed file sync gives up on the data that it covered.
     /// Other operations fail without effect.
     Fail(ErrorKind),

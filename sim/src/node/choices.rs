@@ -1,0 +1,108 @@
+//! The settings and the mix of work that a seed picks.
+
+use klamm_protocol::codec::Codec;
+use klamm_sim_machine::Random;
+
+pub type Pairs = Vec<(&'static str, String)>;
+
+/// No topic gets more.
+pub const MAX_PARTITIONS: i32 = 4;
+
+/// What holds for a whole run.
+pub struct Mix {
+    /// Some topics acknowledge without a sync, which only a run without power losses can check.
+    unsynced: bool,
+    /// Retention may move the start of any log.
+    pub expires: bool,
+    pub deletes_topics: bool,
+    pub deletes_records: bool,
+    largest_value_bytes: u64,
+    compresses: bool,
+    log_dirs: &'static str,
+}
+
+fn pick(random: &Random, name: &'static str, values: &[&str]) -> (&'static str, String) {
+    (name, random.pick(values).to_owned())
+}
+
+impl Mix {
+    pub fn draw(random: &Random, loses_power: bool) -> Self {
+        Self {
+            unsynced: !loses_power,
+            expires: random.one_in(5),
+            deletes_topics: random.one_in(2),
+            deletes_records: random.one_in(2),
+            largest_value_bytes: random.pick(&[100, 2_000, 7_000]),
+            compresses: random.one_in(8),
+            log_dirs: random.pick(&["/data", "/data", "/data,/more/data"]),
+        }
+    }
+
+    pub fn value_bytes(&self, random: &Random) -> usize {
+        let most = self.largest_value_bytes;
+        random.pick(&[random.magnitude(most), random.between(0..=most)]) as usize
+    }
+
+    pub fn codec(&self, random: &Random) -> Codec {
+        match self.compresses {
+            true => random.pick(&Codec::ALL),
+            false => Codec::None,
+        }
+    }
+
+    /// The settings of one process.
+    pub fn broker_settings(&self, random: &Random) -> Pairs {
+        let retention_check_ms = if self.expires { "20" } else { "300000" };
+        vec![
+            pick(random, "log.dirs", &[self.log_dirs]),
+            pick(random, "num.partitions", &["1", "3"]),
+            pick(
+                random,
+                "log.retention.check.interval.ms",
+                &[retention_check_ms],
+            ),
+            pick(
+                random,
+                "metadata.log.max.record.bytes.between.snapshots",
+                &["1", "1000", "20971520"],
+            ),
+            pick(
+                random,
+                "max.incremental.fetch.session.cache.slots",
+                &["0", "1", "1000", "1000"],
+            ),
+            pick(random, "fetch.max.bytes", &["1024", "57671680", "57671680"]),
+        ]
+    }
+
+    /// Some settings for a topic. None makes the node refuse what the producers send.
+    pub fn topic_settings(&self, random: &Random) -> Pairs {
+        let mut pairs = vec![
+            pick(random, "internal.segment.bytes", &["24576", "65536"]),
+            pick(random, "segment.ms", &["5", "1000"]),
+            pick(random, "index.interval.bytes", &["1", "4096"]),
+            pick(
+                random,
+                "message.timestamp.type",
+                &["CreateTime", "LogAppendTime"],
+            ),
+        ];
+        if self.unsynced {
+            pairs.push(pick(random, "flush.messages", &["1", "7", "1000000"]));
+            pairs.push(pick(random, "flush.ms", &["3", "1000000"]));
+        }
+        if self.expires {
+            pairs.push(pick(random, "retention.bytes", &["0", "30000"]));
+            pairs.push(pick(random, "retention.ms", &["10", "2000"]));
+        }
+        if self.compresses {
+            pairs.push(pick(
+                random,
+                "compression.type",
+                &["producer", "uncompressed", "lz4"],
+            ));
+        }
+        pairs.retain(|_| random.one_in(2));
+        pairs
+    }
+}

@@ -1,0 +1,157 @@
+//! Simulated Kafka clients, on a machine of their own that never fails.
+//!
+//! A client works in steps, and tries a step again until it succeeds. It has no timeouts, so a
+//! request that the node forgets shows as a lack of progress.
+
+mod admin;
+mod audit;
+mod connection;
+mod consumer;
+mod listing;
+mod producer;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use klamm_protocol::ErrorCode;
+use klamm_runtime::Core;
+use klamm_runtime::local::Signal;
+use klamm_sim_machine::{Machine, Random, Simulation};
+
+use self::admin::Admin;
+use self::connection::Client;
+use self::consumer::Consumer;
+use self::producer::Producer;
+use super::Cluster;
+use super::history::FinalLogs;
+use crate::verdict::{Checked, Halt, Step, require};
+
+const FIRST_BACKOFF: Duration = Duration::from_micros(500);
+const LONGEST_BACKOFF: Duration = Duration::from_millis(300);
+const TYPICAL_PAUSE: Duration = Duration::from_micros(200);
+
+trait Role {
+    /// [`Halt::Excused`] has the step tried again, on new connections.
+    async fn step(&mut self, client: &mut Client) -> Step;
+}
+
+/// The steps that a client has yet to take.
+#[derive(Default)]
+struct Allowance {
+    steps: Cell<u64>,
+    granted: Signal,
+}
+
+pub struct Clients {
+    cluster: Rc<Cluster>,
+    machine: Machine,
+    random: Random,
+    allowances: Vec<Rc<Allowance>>,
+}
+
+impl Clients {
+    pub fn start(simulation: &Simulation, cluster: &Rc<Cluster>) -> Self {
+        let random = simulation.random("clients");
+        let mut clients = Self {
+            cluster: Rc::clone(cluster),
+            machine: simulation.machine("clients"),
+            random: random.fork(),
+            allowances: Vec::new(),
+        };
+        clients.add("admin", Admin::default());
+        for number in 0..random.between(1..=3) {
+            let idempotent = number == 0 || !random.one_in(3);
+            clients.add(&format!("producer{number}"), Producer::new(idempotent));
+        }
+        for number in 0..random.between(0..=2) {
+            clients.add(&format!("consumer{number}"), Consumer::new(&random));
+        }
+        clients
+    }
+
+    fn add(&mut self, name: &str, role: impl Role + 'static) {
+        let allowance = Rc::new(Allowance::default());
+        self.allowances.push(Rc::clone(&allowance));
+        let client = self.client();
+        (self.machine).start(name, async move |core| {
+            work(client(core), role, &allowance).await
+        });
+    }
+
+    fn client(&self) -> impl FnOnce(Core) -> Client + use<> {
+        let (cluster, random) = (Rc::clone(&self.cluster), self.random.fork());
+        |core| Client::new(core, cluster, random)
+    }
+
+    /// Has each client take `steps` more, counting one that it has begun.
+    pub fn allow(&self, steps: u64) {
+        for allowance in &self.allowances {
+            allowance.steps.update(|left| left.min(1).max(steps));
+            allowance.granted.notify();
+        }
+    }
+
+    pub fn are_done(&self) -> bool {
+        self.allowances.iter().all(|it| it.steps.get() == 0)
+    }
+
+    /// Checks the metadata of a healed cluster, and reads all of its logs.
+    pub fn audit(&self, simulation: &Simulation) -> Checked<FinalLogs> {
+        let (client, judge) = (self.client(), &self.cluster.judge);
+        let task = self.machine.start("audit", async |core| {
+            let mut client = client(core);
+            loop {
+                let audited = audit::run(&mut client).await;
+                match client.cluster.judge.hear(audited) {
+                    Some(logs) => break logs,
+                    None => client.start_over(LONGEST_BACKOFF).await,
+                }
+            }
+        });
+        judge.expect(simulation, "the audit", || task.has_ended())?;
+        Ok(task
+            .take_output()
+            .expect("the clients' machine never fails"))
+    }
+}
+
+async fn work(mut client: Client, mut role: impl Role, allowance: &Allowance) {
+    let mut backoff = FIRST_BACKOFF;
+    loop {
+        allowance
+            .granted
+            .wait_until(|| allowance.steps.get() > 0)
+            .await;
+        let step = role.step(&mut client).await;
+        if client.cluster.judge.hear(step).is_some() {
+            allowance.steps.update(|left| left - 1);
+            backoff = FIRST_BACKOFF;
+            client.pause(TYPICAL_PAUSE).await;
+        } else {
+            client.start_over(backoff).await;
+            backoff = LONGEST_BACKOFF.min(backoff * 3 / 2);
+        }
+    }
+}
+
+/// Passes no error, excuses one that a client would retry, and reports any other.
+fn assess(cluster: &Cluster, what: &str, code: i16) -> Step {
+    let Some(error) = ErrorCode::try_from_code(code) else {
+        return Ok(());
+    };
+    let excused = match error {
+        ErrorCode::KafkaStorageError => cluster.excuses_storage_errors(),
+        ErrorCode::UnknownTopicOrPartition
+        | ErrorCode::UnknownTopicId
+        | ErrorCode::NotLeaderOrFollower
+        | ErrorCode::LeaderNotAvailable
+        | ErrorCode::NotController
+        | ErrorCode::CoordinatorLoadInProgress
+        | ErrorCode::RequestTimedOut => true,
+        _ => false,
+    };
+    require!(excused, WrongAnswer, "{what}: {error:?}");
+    tracing::debug!("{what}: {error:?}");
+    Err(Halt::Excused)
+}

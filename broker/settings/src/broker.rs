@@ -71,8 +71,6 @@ typed_settings! {
         socket_send_buffer_bytes: Option<usize> = setting("socket.send.buffer.bytes", Int, "102400").at_least(-1);
         /// `SO_RCVBUF` of each connection. -1 leaves it to the kernel.
         socket_receive_buffer_bytes: Option<usize> = setting("socket.receive.buffer.bytes", Int, "102400").at_least(-1);
-        /// The connections that may wait to be accepted.
-        socket_listen_backlog_size: u32 = setting("socket.listen.backlog.size", Int, "50").at_least(1);
         /// How long a connection may be idle before it is closed. -1 is for ever.
         connections_max_idle_ms: Option<u64> = setting("connections.max.idle.ms", Long, "600000");
         /// The most connections at a time.

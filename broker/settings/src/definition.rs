@@ -292,6 +292,9 @@ impl Definition {
             (Check::Ratio, _) => "a number from 0 to 1".to_owned(),
             (Check::OneOf(words), Type::List) => format!("a list of: {}", words.join(", ")),
             (Check::OneOf(words), _) => format!("one of: {}", words.join(", ")),
+            (_, Type::Boolean) if self.default == Some(AUTO) => {
+                return format!("{AUTO}, true or false");
+            }
             (_, Type::Boolean) => "true or false".to_owned(),
             (_, Type::Double) => "a number".to_owned(),
             (_, Type::List) => "a comma-separated list without empty items".to_owned(),

@@ -23,6 +23,11 @@ pub(super) const QUEUES: Group = Group { why: "Requests are bounded by memory; s
 ]};
 
 #[rustfmt::skip]
+pub(super) const BACKLOG: Group = Group { why: "Klamm takes the largest backlog that the kernel allows.", settings: &[
+    setting("socket.listen.backlog.size", Int, "50"),
+]};
+
+#[rustfmt::skip]
 pub(super) const METADATA_LOG: Group = Group { why: "The metadata log is cut at each snapshot.", settings: &[
     setting("internal.metadata.delete.delay.millis", Long, "60000").hidden(),
     optional("internal.metadata.log.segment.bytes", Int).hidden(),

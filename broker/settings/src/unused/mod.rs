@@ -20,6 +20,7 @@ pub(crate) const IGNORED: &[Group] = &[
     engine::STORAGE,
     engine::METADATA_LOG,
     engine::QUEUES,
+    engine::BACKLOG,
     engine::THREADS,
     features::UNSTABLE,
     features::METRICS,

@@ -1,6 +1,6 @@
 //! Accepts connections on the control core, and hands each to the shard that has the fewest.
 //!
-//! At the node's limit nothing is accepted until a connection ends. One beyond its address's limit
+//! At the node's limit a new connection waits until another ends. One beyond its address's limit
 //! is closed at once. Both are what Kafka does.
 
 use std::collections::BTreeMap;

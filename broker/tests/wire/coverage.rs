@@ -1,0 +1,69 @@
+//! Ties what the broker advertises to what these tests exercise.
+
+use std::ops::RangeInclusive;
+
+use crate::prelude::*;
+
+/// The versions of one API for which a test runs.
+pub struct Coverage {
+    pub key: ApiKey,
+    pub versions: RangeInclusive<i16>,
+}
+
+/// `api_versions` holds this list against the broker's own.
+pub const COVERED: [Coverage; 17] = [
+    crate::produce::COVERAGE,
+    crate::fetch::COVERAGE,
+    crate::list_offsets::COVERAGE,
+    crate::metadata::COVERAGE,
+    crate::api_versions::COVERAGE,
+    crate::create_topics::COVERAGE,
+    crate::delete_topics::COVERAGE,
+    crate::delete_records::COVERAGE,
+    crate::init_producer_id::COVERAGE,
+    crate::offset_for_leader_epoch::COVERAGE,
+    crate::describe_configs::COVERAGE,
+    crate::alter_configs::COVERAGE,
+    crate::create_partitions::COVERAGE,
+    crate::incremental_alter_configs::COVERAGE,
+    crate::describe_cluster::COVERAGE,
+    crate::list_config_resources::COVERAGE,
+    crate::describe_topic_partitions::COVERAGE,
+];
+
+impl Coverage {
+    /// Runs `check` at each version, on a connection and with topic names of its own.
+    pub fn run(&self, check: fn(&mut Client, i16)) {
+        let (broker, first) = start();
+        for version in self.versions.clone() {
+            println!("version {version}");
+            let mut client = Client::connect(
+                first.address,
+                first.kind,
+                &first.own(&format!("v{version}-")),
+            );
+            check(&mut client, version);
+            assert!(
+                client.answered.contains(&(self.key as i16, version)),
+                "the check did not use version {version}"
+            );
+        }
+        drop(broker);
+    }
+}
+
+/// Declares an API's `COVERAGE` together with the test that makes it true.
+macro_rules! every_version {
+    ($key:ident, $versions:expr, $check:expr) => {
+        pub const COVERAGE: crate::coverage::Coverage = crate::coverage::Coverage {
+            key: ApiKey::$key,
+            versions: $versions,
+        };
+
+        #[test]
+        fn every_version() {
+            COVERAGE.run($check);
+        }
+    };
+}
+pub(crate) use every_version;

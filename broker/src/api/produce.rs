@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use klamm_controller::names;
@@ -29,17 +30,27 @@ const FIRST_WITH_STORAGE_ERROR: i16 = 4;
 const TURN_BYTES: u64 = 2 << 20;
 /// What a batch costs besides its bytes.
 const BATCH_OVERHEAD_BYTES: u64 = 1024;
+/// A batch is checked in one go, however far it inflates. After a turn that decompressed this
+/// much, the connection rests for about as long as that took, so that it can't keep the core.
+const REST_FROM_BYTES: u64 = 16 << 20;
+const REST_NANOS_PER_BYTE: u64 = 1;
 
 /// One connection's turn at checking batches.
 #[derive(Default)]
 pub struct Turn {
     now_ms: Option<i64>,
-    spent_bytes: u64,
+    sent_bytes: u64,
+    decompressed_bytes: u64,
 }
 
 impl Turn {
     pub fn is_over(&self) -> bool {
-        self.spent_bytes >= TURN_BYTES
+        self.sent_bytes + self.decompressed_bytes >= TURN_BYTES
+    }
+
+    pub fn rest(&self) -> Option<Duration> {
+        let bytes = self.decompressed_bytes;
+        (bytes >= REST_FROM_BYTES).then(|| Duration::from_nanos(bytes * REST_NANOS_PER_BYTE))
     }
 
     fn now_ms(&mut self, shard: &Shard) -> i64 {
@@ -159,7 +170,7 @@ impl Produce {
             index,
             records,
         } = batch;
-        turn.spent_bytes += BATCH_OVERHEAD_BYTES + records.len() as u64;
+        turn.sent_bytes += BATCH_OVERHEAD_BYTES + records.len() as u64;
         let (topic, place) = match self.destination(topic, index) {
             Ok(destination) => destination,
             Err(error) => return appender.fail(Outcome::failed(index, error)),
@@ -167,7 +178,7 @@ impl Produce {
         let mut validator = shard.validator.borrow_mut();
         let decompressed_before = validator.decompressed_bytes();
         let checked = validator.validate(records, self.version, &topic.limits, turn.now_ms(shard));
-        turn.spent_bytes += validator.decompressed_bytes() - decompressed_before;
+        turn.decompressed_bytes += validator.decompressed_bytes() - decompressed_before;
         let error = match (checked, place) {
             (Err(rejection), _) => return appender.fail(Outcome::rejected(index, rejection)),
             // There is no transaction coordinator, so no transactional id is known.

@@ -10,6 +10,7 @@ mod tests;
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
+use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -89,11 +90,11 @@ pub async fn serve(shard: Rc<Shard>, arrival: Arrival) {
     let key = connections.tasks.borrow_mut().insert(waker);
 
     let mut pipeline = Pipeline::new(&shard, socket, listener);
-    while poll_fn(|context| pipeline.step(context))
-        .await
-        .is_continue()
-    {
-        shard.core.yield_if_needed().await;
+    while let ControlFlow::Continue(rest) = poll_fn(|context| pipeline.step(context)).await {
+        match rest {
+            Some(duration) => shard.core.sleep(duration).await,
+            None => shard.core.yield_if_needed().await,
+        }
     }
     match pipeline.into_fault() {
         None => {}

@@ -13,6 +13,7 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use klamm_protocol::ApiKey;
@@ -94,15 +95,17 @@ impl<'a> Pipeline<'a> {
         self.fault
     }
 
-    /// Does a bounded amount of work. Breaks when the connection is over.
-    pub fn step(&mut self, context: &mut Context<'_>) -> Poll<ControlFlow<()>> {
+    /// Does a bounded amount of work. Continues with the rest to take, if any, and breaks when the
+    /// connection is over.
+    pub fn step(&mut self, context: &mut Context<'_>) -> Poll<ControlFlow<(), Option<Duration>>> {
         if self.shard.is_stopping() {
             self.enter(Phase::Closing);
         }
         self.collect_replies(context);
+        let mut turn = Turn::default();
         // Replies are sent when no more can join them.
-        if self.start_requests(context) || self.send(context) || self.receive(context) {
-            return Poll::Ready(ControlFlow::Continue(()));
+        if self.start_requests(context, &mut turn) || self.send(context) || self.receive(context) {
+            return Poll::Ready(ControlFlow::Continue(turn.rest()));
         }
         let has_work = self.has_requests() || self.barrier_awaits_memory || !self.outbox.is_empty();
         if self.phase != Phase::Open && !has_work {
@@ -112,7 +115,7 @@ impl<'a> Pipeline<'a> {
             self.mute(fault);
             self.enter(Phase::Closing);
             self.socket.shutdown();
-            return Poll::Ready(ControlFlow::Continue(()));
+            return Poll::Ready(ControlFlow::Continue(None));
         }
         self.frames.set_aside();
         if !self.has_requests() && self.frames.is_empty() {
@@ -158,11 +161,10 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Says whether anything happened.
-    fn start_requests(&mut self, context: &Context<'_>) -> bool {
-        let mut turn = Turn::default();
+    fn start_requests(&mut self, context: &Context<'_>, turn: &mut Turn) -> bool {
         if let (Some(staging), Some((produce, _))) = (self.staging.take(), self.produces.back_mut())
         {
-            self.staging = staging.resume(self.shard, produce, &mut turn);
+            self.staging = staging.resume(self.shard, produce, turn);
             return true;
         }
         let mut started = false;
@@ -194,7 +196,7 @@ impl<'a> Pipeline<'a> {
                 self.barrier = Some((Box::pin(reply), frame.charge_bytes + decoded_bytes));
                 break;
             }
-            match Produce::begin(self.shard, frame.bytes, &mut turn) {
+            match Produce::begin(self.shard, frame.bytes, turn) {
                 Ok((produce, staging)) => {
                     self.staging = staging;
                     self.produces.push_back((produce, frame.charge_bytes));

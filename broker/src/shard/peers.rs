@@ -20,6 +20,8 @@ use super::watches::Watch;
 
 const QUEUE_MESSAGES: usize = 256;
 
+type Work = Box<dyn FnOnce(&Rc<Shard>) + Send>;
+
 pub enum Message {
     /// Batches for partitions of the receiver, from one Produce request.
     Append(Ticket, Vec<Forwarded>),
@@ -27,7 +29,7 @@ pub enum Message {
     Appended(Ticket, Vec<(usize, Outcome)>),
     /// A partition that a fetch on the receiver watches has changed.
     Changed(Watch),
-    Run(Box<dyn FnOnce(&Rc<Shard>) + Send>),
+    Run(Work),
 }
 
 /// One shard's ends of the queues, by the index of the other shard.

@@ -192,6 +192,7 @@ impl Cluster {
         Ok(())
     }
 
+    /// Waits until the broker no longer lists it, which in Kafka comes after its answer.
     pub fn delete_topic(&mut self, name: &str) -> Result<()> {
         let request = DeleteTopicsRequest::default()
             .with_topic_names(vec![topic_name(name)])
@@ -199,7 +200,14 @@ impl Cluster {
         for result in self.bootstrap.call(&request, 1..=5)?.responses {
             check(result.error_code).with_context(|| format!("deleting topic {name:?}"))?;
         }
-        Ok(())
+        self.retrying(|cluster| match cluster.describe(name) {
+            Ok(_) => Err(ErrorCode::RequestTimedOut)
+                .with_context(|| format!("topic {name:?} is still listed")),
+            Err(error) if error.downcast_ref() == Some(&ErrorCode::UnknownTopicOrPartition) => {
+                Ok(())
+            }
+            Err(error) => Err(error),
+        })
     }
 
     /// Waits until every partition has a leader that serves it. Gives their latest offsets too.

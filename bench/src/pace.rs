@@ -47,6 +47,11 @@ impl Pace {
         Some(due)
     }
 
+    /// Brings the end forward. What was due before it is still sent.
+    pub fn end_by(&mut self, now: Instant) {
+        self.end = Some(self.end.map_or(now, |end| end.min(now)));
+    }
+
     pub fn is_over(&self, now: Instant) -> bool {
         (0..self.next_numbers.len()).all(|sender| self.next_due(sender, now).is_none())
     }
@@ -92,6 +97,14 @@ mod tests {
         assert!(!pace.is_over(pace.start + Duration::from_secs(1)));
         assert_eq!(drain(&mut pace, 1, 900), [0, 1000, 2000, 2000, 3000]);
         assert!(pace.is_over(pace.start));
+    }
+
+    #[test]
+    fn an_early_end_keeps_what_was_already_due() {
+        let mut pace = Pace::new(Instant::now(), None, None, Some(1000), 1);
+        pace.end_by(pace.start + 2 * TICK);
+        pace.end_by(pace.start + 9 * TICK);
+        assert_eq!(drain(&mut pace, 0, 500), [0, 1000]);
     }
 
     #[test]

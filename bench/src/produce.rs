@@ -1,11 +1,15 @@
 //! The `produce` command: set up, send the load, read it back.
 
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
+use signal_hook::consts::SIGINT;
+use signal_hook::flag;
 
 use crate::cluster::{Client, Cluster, End, Target, Topic};
 use crate::ledger::Ledger;
@@ -268,6 +272,10 @@ impl<'a> Run<'a> {
 
     /// Gives the report so far, and how far a tail reader came.
     fn finish(mut self) -> Result<(Report, Option<Vec<i64>>)> {
+        // While the load runs, Ctrl-C ends it early. Once it is ending, Ctrl-C ends the process.
+        let ending = Arc::new(AtomicBool::new(false));
+        flag::register_conditional_default(SIGINT, ending.clone())?;
+        flag::register(SIGINT, ending.clone())?;
         let mut ready = vec![Token::Tick];
         loop {
             for &token in &ready {
@@ -280,7 +288,11 @@ impl<'a> Run<'a> {
                 }
             }
             let now = Instant::now();
+            if ending.load(Ordering::Relaxed) {
+                self.pace.end_by(now);
+            }
             if self.is_over(now) {
+                ending.store(true, Ordering::Relaxed);
                 break;
             }
             self.meter.watch(now)?;

@@ -1,0 +1,151 @@
+"""The kernel's counters: who used the CPUs, what reached the disk, and how much room is left."""
+
+import contextlib
+import ctypes
+import os
+import resource
+import shutil
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import Failure
+
+from .results import Usage
+
+_SECTOR_BYTES = 512
+_RESERVE_BYTES = 2 * 1024**3
+_KERNEL_THREAD_FLAG = 0x0020_0000
+
+_QUIET_INTERVAL_SECONDS = 0.1
+_QUIET_CPU_SHARE = 0.03
+_MAX_SETTLE_SECONDS = 3
+
+
+def process_cpu_seconds(pid: int) -> float:
+    """Of all its threads, ended ones and io_uring's workers too, as the scheduler counted it."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return time.clock_gettime(clock.value)
+
+
+def _compiler_cpu_seconds(pid: int) -> float:
+    """Of a JVM's compiler threads. On one CPU it has two, which never end."""
+    nanoseconds = 0
+    for path in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if (path / "comm").read_bytes().startswith((b"C1 Compiler", b"C2 Compiler")):
+                nanoseconds += int((path / "schedstat").read_text().split()[0])
+    return nanoseconds / 1e9
+
+
+def broker_cpu_seconds(pid: int) -> float:
+    return process_cpu_seconds(pid) - _compiler_cpu_seconds(pid)
+
+
+def field_bytes(path: str, name: str) -> int:
+    """A line such as `VmRSS: 12 kB`."""
+    fields = dict(line.split(":", 1) for line in Path(path).read_text().splitlines())
+    return int(fields[name].split()[0]) * 1024
+
+
+def _kernel_threads_cpu_seconds() -> dict[int, float]:
+    seconds = {}
+    for path in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            flags = int((path / "stat").read_bytes().rpartition(b")")[2].split()[6])
+            if flags & _KERNEL_THREAD_FLAG:
+                seconds[int(path.name)] = process_cpu_seconds(int(path.name))
+    return seconds
+
+
+@dataclass(frozen=True)
+class Counters:
+    at_seconds: float
+    broker_cpu_seconds: float
+    compiler_cpu_seconds: float
+    kernel_threads_cpu_seconds: dict[int, float]
+    load_cpu_seconds: float
+    """Of this process and of its children that have ended."""
+    idle_seconds: float
+    steal_seconds: float
+    written_bytes: int
+
+
+class Machine:
+    """The CPUs that a comparison uses, and the disk under `directory`."""
+
+    def __init__(self, cpus: Collection[int], directory: Path) -> None:
+        self.directory = directory
+        self._cpu_names = {f"cpu{cpu}" for cpu in cpus}
+        device = directory.stat().st_dev
+        self._disk_counters = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
+        if not self._disk_counters.exists():
+            raise Failure(f"{directory} is not on a block device whose writes can be counted: give --directory")
+        if not _kernel_threads_cpu_seconds():
+            raise Failure("the kernel's threads are hidden, as in a container, so their CPU time can't be counted")
+
+    def require_room(self) -> None:
+        if field_bytes("/proc/meminfo", "MemAvailable") < _RESERVE_BYTES:
+            raise Failure("stopped, because less than 2 GiB of memory is left")
+        if shutil.disk_usage(self.directory).free < _RESERVE_BYTES:
+            raise Failure(f"stopped, because less than 2 GiB is left on the disk of {self.directory}")
+
+    def settle(self, pid: int, cpu_seconds: Callable[[int], float] = broker_cpu_seconds) -> float:
+        """Lets a broker finish what it put off, then has the kernel write all that is dirty.
+
+        Gives the CPU time that the kernel spent on that in this process.
+        """
+        deadline = time.monotonic() + _MAX_SETTLE_SECONDS
+        while time.monotonic() < deadline:
+            before = cpu_seconds(pid)
+            time.sleep(_QUIET_INTERVAL_SECONDS)
+            if cpu_seconds(pid) - before < _QUIET_CPU_SHARE * _QUIET_INTERVAL_SECONDS:
+                break
+        before = time.process_time()
+        os.sync()
+        return time.process_time() - before
+
+    def read(self, pid: int) -> Counters:
+        lines = (line.split() for line in Path("/proc/stat").read_text().splitlines())
+        ticks = [list(map(int, fields)) for name, *fields in lines if name in self._cpu_names]
+        _, _, _, idle, waiting, _, _, steal, *_ = (
+            sum(cpus) / os.sysconf("SC_CLK_TCK") for cpus in zip(*ticks, strict=True)
+        )
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return Counters(
+            at_seconds=time.monotonic(),
+            broker_cpu_seconds=broker_cpu_seconds(pid),
+            compiler_cpu_seconds=_compiler_cpu_seconds(pid),
+            kernel_threads_cpu_seconds=_kernel_threads_cpu_seconds(),
+            load_cpu_seconds=time.process_time() + children.ru_utime + children.ru_stime,
+            idle_seconds=idle + waiting,
+            steal_seconds=steal,
+            written_bytes=int(self._disk_counters.read_text().split()[6]) * _SECTOR_BYTES,
+        )
+
+    def usage(self, before: Counters, after: Counters, sync_cpu_seconds: float, peak_resident_bytes: int) -> Usage:
+        seconds = after.at_seconds - before.at_seconds
+        broker = after.broker_cpu_seconds - before.broker_cpu_seconds
+        compiler = after.compiler_cpu_seconds - before.compiler_cpu_seconds
+        # A worker that has ended meanwhile is left out: the kernel ends only those that were idle for minutes.
+        kernel = sync_cpu_seconds + sum(
+            spent - before.kernel_threads_cpu_seconds.get(pid, 0)
+            for pid, spent in after.kernel_threads_cpu_seconds.items()
+        )
+        load = after.load_cpu_seconds - before.load_cpu_seconds - sync_cpu_seconds
+        steal = after.steal_seconds - before.steal_seconds
+        busy = seconds * len(self._cpu_names) - (after.idle_seconds - before.idle_seconds) - steal
+        return Usage(
+            seconds=seconds,
+            broker_cpu_seconds=broker,
+            compiler_cpu_seconds=compiler,
+            kernel_cpu_seconds=kernel,
+            load_cpu_seconds=load,
+            other_cpu_seconds=max(0, busy - broker - compiler - kernel - load),
+            steal_seconds=steal,
+            written_bytes=after.written_bytes - before.written_bytes,
+            peak_resident_bytes=peak_resident_bytes,
+        )

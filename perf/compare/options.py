@@ -1,0 +1,112 @@
+"""The command line."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import REPOSITORY
+
+from .rows import ROWS
+
+
+@dataclass(frozen=True)
+class Options:
+    rows: list[str]
+    only: str | None
+    seconds: float
+    warm_up_seconds: float
+    rounds: int
+    rate: int | None
+    no_latency: bool
+    read_mib: int
+    steal_limit_percent: float
+    klamm_settings: list[tuple[str, str]]
+    kafka_settings: list[tuple[str, str]]
+    topic_settings: list[tuple[str, str]]
+    load_options: list[str]
+    broker_cpu: int
+    load_cpu: int
+    directory: Path
+    klamm_binary: Path | None
+    bench_binary: Path | None
+    profile: Path | None
+    json: Path | None
+
+
+def _rows(text: str) -> list[str]:
+    names, known = text.split(","), [row.name for row in ROWS]
+    if unknown := [name for name in names if name not in known]:
+        raise argparse.ArgumentTypeError(f"there is no row {unknown[0]!r}; choose from {', '.join(known)}")
+    return names
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, separator, value = text.partition("=")
+    if not separator:
+        raise argparse.ArgumentTypeError("expected KEY=VALUE")
+    return key, value
+
+
+def _at_least(minimum: float, kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not (value := kind(text)) >= minimum:
+            raise argparse.ArgumentTypeError(f"expected at least {minimum}")
+        return value
+
+    return number
+
+
+def parse() -> Options:
+    parser = argparse.ArgumentParser(
+        prog="perf/run",
+        description="Measures Klamm beside Apache Kafka, and prints Markdown tables. See docs/bench.md.",
+    )
+    names = [row.name for row in ROWS]
+    count = _at_least(1, int)
+
+    add = parser.add_argument_group("what to run").add_argument
+    add("--rows", type=_rows, default=names, metavar="ROW,...", help=f"of {', '.join(names)} (default: all)")
+    add("--only", choices=["klamm", "kafka"], help="leave out the other broker")
+    add("--seconds", type=_at_least(0.1, float), default=5, help="the length of each run (default: %(default)s)")
+    add("--rounds", type=count, default=2, help="how often each broker takes its turn (default: %(default)s)")
+    add(
+        "--warm-up-seconds",
+        type=_at_least(0, float),
+        default=25,
+        help="for Kafka's first row; its later rows get a third, Klamm's a tenth (default: %(default)s)",
+    )
+    add("--rate", type=count, help="requests/s at which latency is taken (default: half of Kafka's, or else Klamm's)")
+    add("--no-latency", action="store_true", help="leave out the runs at a fixed rate")
+    add("--read-mib", type=count, default=1024, help="what the read rows read (default: %(default)s)")
+    add(
+        "--steal-limit-percent",
+        type=_at_least(0, float),
+        default=0,
+        help="discard the latencies of a run with more steal time than this (default: %(default)s)",
+    )
+
+    add = parser.add_argument_group("settings, each of which may be repeated").add_argument
+    for owner, text in [("klamm", "Klamm"), ("kafka", "Kafka"), ("topic", "the topics that take a load")]:
+        destination = f"{owner}_settings"
+        add(f"--{owner}", dest=destination, type=_setting, action="append", default=[], metavar="KEY=VALUE", help=text)
+    add(
+        "--load",
+        dest="load_options",
+        action="append",
+        default=[],
+        metavar="OPTION",
+        help="klamm-bench produce, as in --load=--separate-writes",
+    )
+
+    add = parser.add_argument_group("where").add_argument
+    add("--broker-cpu", type=int, default=0, help="(default: %(default)s)")
+    add("--load-cpu", type=int, default=1, help="(default: %(default)s)")
+    add("--directory", type=Path, default=REPOSITORY / "target", help="on the disk to measure (default: target)")
+    add("--klamm-binary", type=Path, help="use this in place of building one")
+    add("--bench-binary", type=Path, help="use this in place of building one")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--profile", type=Path, metavar="DIRECTORY", help="add a run of Klamm under perf record to each row")
+    add("--json", type=Path, metavar="FILE", help="save every run's raw figures")
+    return Options(**vars(parser.parse_args()))

@@ -1,0 +1,186 @@
+"""The rows of the comparison: what each one runs, which figures it shows, and their goals."""
+
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from operator import attrgetter
+
+from .results import Phase, Run
+
+MIB = 1024 * 1024
+RETAINED_BYTES = 1024 * MIB
+
+Formula = Callable[[Sequence[Run]], float]
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    phase: Phase
+    formula: Formula
+    """Over all of one contender's runs."""
+    lower_is_better: bool = False
+    is_latency: bool = False
+    goal: float | None = None
+    """For Klamm's figure divided by Kafka's."""
+    limit: float | None = None
+    """For Klamm's figure itself."""
+    source: str | None = None
+    """The row whose runs are used, if not the figure's own."""
+
+    def aim(self, goal: float) -> "Figure":
+        return replace(self, goal=goal)
+
+
+def _quotient(label: str, above: str, below: str, scale: float = 1) -> Figure:
+    """Of sums, so that a roll or a checkpoint that falls into only one run counts in full."""
+
+    def formula(runs: Sequence[Run]) -> float:
+        return float(scale * sum(map(attrgetter(above), runs)) / sum(map(attrgetter(below), runs)))
+
+    return Figure(label, Phase.FLAT_OUT, formula)
+
+
+def _median(path: str, scale: float = 1) -> Formula:
+    return lambda runs: float(scale * statistics.median(map(attrgetter(path), runs)))
+
+
+def _latency(label: str, path: str, phase: Phase = Phase.FIXED_RATE) -> Figure:
+    return Figure(f"{label}, ms", phase, _median(f"work.{path}_ms"), lower_is_better=True, is_latency=True)
+
+
+def _peak_resident_mib(runs: Sequence[Run]) -> float:
+    return max(run.usage.peak_resident_bytes for run in runs) / MIB
+
+
+REQUEST_RATE = _quotient("requests/s", "work.requests", "work.seconds")
+RECORD_RATE = _quotient("records/s", "work.records", "work.seconds")
+BYTE_RATE = _quotient("MB/s", "work.bytes", "work.seconds", 1e-6)
+REQUESTS_PER_CPU = _quotient("requests per CPU-second", "work.requests", "usage.cpu_seconds")
+RECORDS_PER_CPU = _quotient("records per CPU-second", "work.records", "usage.cpu_seconds")
+BYTES_PER_CPU = _quotient("MB per CPU-second", "work.bytes", "usage.cpu_seconds", 1e-6)
+WRITTEN = _quotient("bytes written per byte acknowledged", "usage.written_bytes", "work.bytes")
+P50 = _latency("p50", "latency.p50")
+P99 = _latency("p99", "latency.p99")
+ROUND_TRIP_P50 = _latency("round trip p50", "latency.p50", Phase.FLAT_OUT)
+ROUND_TRIP_P99 = _latency("round trip p99", "latency.p99", Phase.FLAT_OUT)
+IDLE_CPU = _quotient("idle CPU, % of a core", "usage.broker_cpu_seconds", "usage.seconds", 100)
+RESIDENT = Figure("resident memory when idle, MiB", Phase.IDLE, _peak_resident_mib, lower_is_better=True, goal=0.1)
+
+
+class Kind(Enum):
+    FOOTPRINT = auto()
+    PRODUCE = auto()
+    SECOND_READ = auto()
+    FIRST_READ = auto()
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    kind: Kind
+    figures: Sequence[Figure]
+    load: Sequence[str] = ()
+    """The arguments of `klamm-bench produce`."""
+    topic_settings: Mapping[str, str | int] = field(default_factory=dict)
+    disk_share_goal: float | None = None
+    """The share of the disk's own rate that Klamm must reach, where the disk keeps it from a rate's goal."""
+
+    def shows(self, phase: Phase) -> bool:
+        return any(figure.phase == phase for figure in self.figures)
+
+    def has_goal(self, phase: Phase) -> bool:
+        return any(figure.phase == phase and figure.goal for figure in self.figures)
+
+
+def _retention(partitions: int, segment_mib: int) -> dict[str, str | int]:
+    """Segments are sized to the load's rate, so that they roll within seconds."""
+    return {"retention.bytes": RETAINED_BYTES // partitions, "segment.bytes": segment_mib * MIB}
+
+
+ROWS = [
+    # The first two come first: the brokers have done nothing else by then, so their memory is these rows' own.
+    Row(
+        "footprint",
+        Kind.FOOTPRINT,
+        [
+            RESIDENT,
+            replace(RESIDENT, label="resident memory under small, MiB", phase=Phase.FLAT_OUT, source="small"),
+            Figure("ready after, ms", Phase.IDLE, _median("ready_seconds", 1000), lower_is_better=True, goal=0.05),
+            replace(IDLE_CPU, phase=Phase.IDLE, lower_is_better=True, limit=0.5),
+        ],
+    ),
+    Row(
+        "small",
+        Kind.PRODUCE,
+        [REQUEST_RATE, REQUESTS_PER_CPU.aim(2), P50, P99.aim(0.5)],
+        ["small"],
+        _retention(16, segment_mib=8),
+    ),
+    Row(
+        "tail",
+        Kind.PRODUCE,
+        [
+            RECORD_RATE,
+            RECORDS_PER_CPU.aim(2),
+            _latency("end-to-end p50", "end_to_end.p50"),
+            _latency("end-to-end p99", "end_to_end.p99").aim(0.5),
+        ],
+        ["small", "--tail"],
+        _retention(16, segment_mib=8),
+    ),
+    Row(
+        "keyed",
+        Kind.PRODUCE,
+        [RECORD_RATE.aim(4), RECORDS_PER_CPU, P50, P99.aim(0.2)],
+        ["keyed"],
+        _retention(1000, segment_mib=4),
+        disk_share_goal=0.35,
+    ),
+    Row(
+        "batched",
+        Kind.PRODUCE,
+        [BYTE_RATE.aim(2), BYTES_PER_CPU.aim(3), P50, P99],
+        ["batched"],
+        _retention(16, segment_mib=64),
+        disk_share_goal=0.75,
+    ),
+    Row(
+        "lz4",
+        Kind.PRODUCE,
+        [RECORD_RATE, RECORDS_PER_CPU.aim(2), P50, P99],
+        ["lz4"],
+        _retention(16, segment_mib=32),
+    ),
+    Row(
+        "bulk",
+        Kind.PRODUCE,
+        [BYTE_RATE.aim(1.5), BYTES_PER_CPU.aim(2), P50, P99],
+        ["bulk"],
+        _retention(4, segment_mib=128),
+        disk_share_goal=0.75,
+    ),
+    Row(
+        "single",
+        Kind.PRODUCE,
+        [ROUND_TRIP_P50.aim(1), ROUND_TRIP_P99],
+        ["single"],
+        _retention(1, segment_mib=16) | {"flush.messages": 1},
+    ),
+    Row("single-default", Kind.PRODUCE, [ROUND_TRIP_P50, ROUND_TRIP_P99], ["single"], _retention(1, segment_mib=16)),
+    Row("second-read", Kind.SECOND_READ, [BYTE_RATE, BYTES_PER_CPU.aim(1)]),
+    Row(
+        "first-read",
+        Kind.FIRST_READ,
+        [BYTE_RATE, _latency("produce p99 meanwhile", "latency.p99", Phase.FLAT_OUT)],
+        ["batched"],
+        _retention(16, segment_mib=64),
+    ),
+]
+
+
+def choose(names: Sequence[str]) -> list[Row]:
+    """The rows named, and those that their figures draw on, in the order in which they must run."""
+    sources = {figure.source for row in ROWS if row.name in names for figure in row.figures}
+    return [row for row in ROWS if row.name in names or row.name in sources]

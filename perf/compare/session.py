@@ -1,0 +1,179 @@
+"""What is done for each kind of row. The contenders take turns, so a host that drifts affects them alike."""
+
+import contextlib
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from . import profiler
+from .bench import Bench, measure_disk
+from .contenders import KLAMM, Contender
+from .machine import Machine, process_cpu_seconds
+from .options import Options
+from .results import Phase, Results, Run, Work
+from .rows import REQUEST_RATE, Kind, Row
+
+CHECKED_REQUESTS = 200
+BACKLOG = "backlog"
+BACKLOG_REQUESTS_PER_MIB = 2
+"""Of the bulk load."""
+RATE_DURING_FIRST_READ = 1600
+"""About 100 MB/s of the batched load."""
+
+Job = Callable[[Bench], Work]
+
+
+def say(text: str) -> None:
+    print(time.strftime("%H:%M:%S"), text, file=sys.stderr, flush=True)
+
+
+@dataclass
+class Session:
+    options: Options
+    machine: Machine
+    bench_binary: Path
+    contenders: list[Contender]
+    results: Results
+
+    def run(self, row: Row) -> None:
+        match row.kind:
+            case Kind.FOOTPRINT:
+                self._idle(row)
+            case Kind.PRODUCE:
+                self._produce(row)
+            case Kind.SECOND_READ:
+                self._second_read(row)
+            case Kind.FIRST_READ:
+                self._first_read(row)
+
+    def _idle(self, row: Row) -> None:
+        def rest(_: Bench) -> Work:
+            time.sleep(self.options.seconds)
+            return Work(self.options.seconds)
+
+        # The first rest lets the work that follows a start die down.
+        self._each(rest)
+        self._rounds(row, Phase.IDLE, rest, rounds=1)
+
+    def _produce(self, row: Row) -> None:
+        # Retention deletes records before they could be read back, so only a tail or a short run can check them.
+        load = ["produce", *self._load(row), *([] if "--tail" in row.load else ["--no-check"])]
+        length = f"--seconds={self.options.seconds}"
+        self._each(lambda bench: bench.run("produce", *self._load(row), f"--requests={CHECKED_REQUESTS}"))
+        self._warm_up(row, lambda bench, seconds: bench.run(*load, f"--seconds={seconds}"))
+        self._rounds(row, Phase.FLAT_OUT, lambda bench: bench.run(*load, length), self.options.rounds)
+        self.results.disks[row.name] = measure_disk(self.bench_binary, self.machine.directory, self.options.seconds / 8)
+        if row.shows(Phase.FIXED_RATE) and not self.options.no_latency:
+            rate = self.options.rate or math.ceil(self._highest_rate(row) / 2)
+            # The lead-in keeps new connections and new producers out of the percentiles.
+            paced = [*load, length, f"--rate={rate}", f"--warm-up-seconds={self.options.seconds / 10}"]
+            rounds = self.options.rounds if row.has_goal(Phase.FIXED_RATE) else 1
+            self._rounds(row, Phase.FIXED_RATE, lambda bench: bench.run(*paced), rounds)
+        self._each(lambda bench: bench.delete(row.name))
+
+    def _second_read(self, row: Row) -> None:
+        self._each(self._fill_backlog)
+        self._warm_up(row, _read_for)
+        self._rounds(row, Phase.FLAT_OUT, lambda bench: _read_for(bench, self.options.seconds / 2), self.options.rounds)
+        self._each(lambda bench: bench.delete(BACKLOG))
+
+    def _first_read(self, row: Row) -> None:
+        load = [*self._load(row), "--no-check", f"--rate={RATE_DURING_FIRST_READ}"]
+
+        def read(bench: Bench, seconds: float = 0) -> Work:
+            with bench.meanwhile(*load) as produced:
+                work = _read_for(bench, seconds)
+            return replace(work, latency=produced[0].latency)
+
+        def fill_anew(bench: Bench) -> None:
+            bench.delete(BACKLOG)
+            self._fill_backlog(bench)
+
+        self._each(self._fill_backlog)
+        self._warm_up(row, read)
+        self._rounds(row, Phase.FLAT_OUT, read, self.options.rounds, prepare=fill_anew)
+        self._each(lambda bench: bench.delete(BACKLOG))
+        self._each(lambda bench: bench.delete(row.name))
+
+    def _load(self, row: Row) -> list[str]:
+        settings = {**row.topic_settings, **dict(self.options.topic_settings)}
+        configs = [f"--config={key}={value}" for key, value in settings.items()]
+        return [*row.load, f"--topic={row.name}", *configs, *self.options.load_options]
+
+    def _fill_backlog(self, bench: Bench) -> None:
+        requests = self.options.read_mib * BACKLOG_REQUESTS_PER_MIB
+        bench.run("produce", "bulk", f"--topic={BACKLOG}", f"--requests={requests}", "--no-check")
+
+    def _highest_rate(self, row: Row) -> float:
+        """Kafka's, if it takes part."""
+        rates = {
+            name: REQUEST_RATE.formula(runs) for name, runs in self.results.select(row.name, Phase.FLAT_OUT).items()
+        }
+        return max([rate for name, rate in rates.items() if name != KLAMM] or rates.values())
+
+    @contextlib.contextmanager
+    def _turn(self, contender: Contender) -> Iterator[Bench]:
+        with contender.turn():
+            yield Bench(self.bench_binary, contender.broker, self.machine)
+
+    def _each(self, step: Callable[[Bench], object]) -> None:
+        for contender in self.contenders:
+            with self._turn(contender) as bench:
+                step(bench)
+                self.machine.settle(contender.broker.pid)
+
+    def _warm_up(self, row: Row, load_for: Callable[[Bench, float], object]) -> None:
+        for contender in self.contenders:
+            seconds = self.options.warm_up_seconds * contender.warm_up_share()
+            say(f"{row.name}: warming up {contender.name} for {seconds:.1f} s")
+            with self._turn(contender) as bench:
+                load_for(bench, seconds)
+            contender.has_had_load = True
+
+    def _rounds(
+        self, row: Row, phase: Phase, job: Job, rounds: int, prepare: Callable[[Bench], None] = lambda _: None
+    ) -> None:
+        for _ in range(rounds):
+            for contender in self.contenders:
+                with self._turn(contender) as bench:
+                    prepare(bench)
+                    self._measure(row, phase, contender, bench, job)
+        # A profiler slows what it watches, so it gets a run of its own.
+        for contender in self.contenders:
+            if self.options.profile and contender.name == KLAMM:
+                with self._turn(contender) as bench:
+                    prepare(bench)
+                    path = self.options.profile / f"{row.name}-{phase.replace(' ', '-')}.data"
+                    with profiler.record(contender.broker.pid, path):
+                        job(bench)
+                    say(f"{row.name}: perf report --input {path}")
+
+    def _measure(self, row: Row, phase: Phase, contender: Contender, bench: Bench, job: Job) -> None:
+        broker, machine = contender.broker, self.machine
+        # This waits for the compiler too, which would otherwise take from the run.
+        machine.settle(broker.pid, process_cpu_seconds)
+        before = machine.read(broker.pid)
+        work = job(bench)
+        bench.watch()
+        sync_cpu_seconds = machine.settle(broker.pid)
+        usage = machine.usage(before, machine.read(broker.pid), sync_cpu_seconds, bench.peak_resident_bytes)
+        self.results.runs.append(Run(row.name, phase, contender.name, work, usage, broker.ready_seconds))
+        rates = f"{work.requests / work.seconds:.0f} requests/s, {work.bytes / work.seconds / 1e6:.1f} MB/s"
+        say(f"{row.name}: {contender.name}, {phase}: {rates}, {usage.cpu_seconds:.2f} CPU-seconds")
+
+
+def _read_for(bench: Bench, seconds: float) -> Work:
+    """Reads the whole backlog once, and again until the time is up."""
+    deadline = time.monotonic() + seconds
+    reads: list[Work] = []
+    while not reads or time.monotonic() < deadline:
+        reads.append(bench.run("consume", f"--topic={BACKLOG}", "--consumers=4"))
+    return Work(
+        seconds=sum(read.seconds for read in reads),
+        requests=sum(read.requests for read in reads),
+        records=sum(read.records for read in reads),
+        bytes=sum(read.bytes for read in reads),
+    )

@@ -1,0 +1,100 @@
+"""perf/run: how runs become figures and verdicts, and that every row can be run. No test here judges a speed."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import harness
+from compare import report, rows
+from compare.machine import process_cpu_seconds
+from compare.results import Latency, Phase, Results, Run, Usage, Work
+
+pytestmark = pytest.mark.klamm_only
+
+FLAT_OUT, FIXED_RATE = Phase.FLAT_OUT, Phase.FIXED_RATE
+
+
+def small_run(contender, phase, *, requests=1000, kernel_seconds=0.0, p99_ms=1.0, steal_seconds=0.0):
+    work = Work(1, requests, requests, 170 * requests, Latency(1, 1, 1, p99_ms, p99_ms, p99_ms))
+    return Run("small", phase, contender, work, Usage(1, 1, 0, kernel_seconds, 0, 0, steal_seconds, 0, 0), 1)
+
+
+def line(label, *runs):
+    """The cells of a figure's line: Klamm's, Kafka's, the ratio, the goal and the result."""
+    text = report.render(Results({}, 0, list(runs), {}), rows.choose(["small"]))
+    (found,) = (line for line in text.splitlines() if line.startswith(f"| small | {label} |"))
+    return [cell.strip() for cell in found.split("|")[3:-1]]
+
+
+def test_kafka_gets_its_better_variant_for_each_figure():
+    runs = [
+        small_run("Kafka", FLAT_OUT, requests=1000),
+        small_run("Kafka, 1+1 threads", FLAT_OUT, requests=1500),
+        small_run("Klamm", FLAT_OUT, requests=2400),
+        small_run("Kafka", FIXED_RATE, p99_ms=4),
+        small_run("Kafka, 1+1 threads", FIXED_RATE, p99_ms=9),
+        small_run("Klamm", FIXED_RATE, p99_ms=1),
+    ]
+    assert line("requests per CPU-second", *runs) == ["2,400", "1,500", "1.60x", "≥ 2x", "**missed**"]
+    assert line("p99, ms", *runs) == ["1.00", "4.00", "0.250x", "≤ 0.5x", "met"]
+
+
+def test_kernel_workers_are_charged_to_the_broker_over_all_its_runs():
+    runs = [small_run("Klamm", FLAT_OUT), small_run("Klamm", FLAT_OUT, kernel_seconds=2)]
+    assert line("requests per CPU-second", *runs) == ["500", "", "", "≥ 2x", ""]
+
+
+def test_latencies_with_steal_time_are_never_judged():
+    klamm, disturbed = small_run("Klamm", FIXED_RATE), small_run("Kafka", FIXED_RATE, p99_ms=50, steal_seconds=0.01)
+    assert line("p99, ms", klamm, disturbed) == ["1.00", "50.0†", "0.020x", "≤ 0.5x", "not judged"]
+    assert line("p99, ms", klamm, disturbed, small_run("Kafka", FIXED_RATE))[1:] == [
+        "1.00",
+        "1.00x",
+        "≤ 0.5x",
+        "**missed**",
+    ]
+
+
+def test_the_cpu_time_of_threads_that_have_ended_is_counted():
+    program = """
+import threading, time
+def work():
+    while time.thread_time() < 0.2: pass
+thread = threading.Thread(target=work)
+thread.start(); thread.join(); print(flush=True); input()
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        seconds = process_cpu_seconds(process.pid)
+        process.communicate(b"\n")
+    assert seconds >= 0.2
+
+
+def test_every_row_runs_on_klamm(pytestconfig, tmp_path):
+    broker_cpu, load_cpu, *_ = sorted(os.sched_getaffinity(0))
+    options = {
+        "only": "klamm",
+        "seconds": 0.1,
+        "rounds": 1,
+        "warm-up-seconds": 0,
+        "read-mib": 4,
+        "load": "--partitions=16",
+        "broker-cpu": broker_cpu,
+        "load-cpu": load_cpu,
+        "klamm-binary": pytestconfig.getoption("binary") or harness.build(),
+        "bench-binary": harness.build("klamm-bench"),
+        "directory": tmp_path,
+        "json": tmp_path / "runs.json",
+    }
+    command = [harness.REPOSITORY / "perf/run", *(f"--{key}={value}" for key, value in options.items())]
+    tables = harness.run(command, timeout_seconds=5 * harness.PATIENCE_SECONDS).stdout
+
+    for row in rows.ROWS:
+        for figure in row.figures:
+            assert f"| {row.name} | {figure.label} |" in tables
+    runs = json.loads(options["json"].read_text())["runs"]
+    assert all(run["work"]["records"] > 0 for run in runs if run["phase"] != Phase.IDLE)
+    assert list(tmp_path.iterdir()) == [options["json"]]

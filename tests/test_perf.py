@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -73,7 +75,14 @@ thread.start(); thread.join(); print(flush=True); input()
     assert seconds >= 0.2
 
 
-def test_every_row_runs_on_klamm(pytestconfig, tmp_path):
+@pytest.fixture
+def directory():
+    """On a real disk, which /tmp often is not."""
+    with tempfile.TemporaryDirectory(dir=harness.REPOSITORY / "target") as name:
+        yield Path(name)
+
+
+def test_every_row_runs_on_klamm(pytestconfig, directory):
     broker_cpu, load_cpu, *_ = sorted(os.sched_getaffinity(0))
     options = {
         "only": "klamm",
@@ -86,8 +95,8 @@ def test_every_row_runs_on_klamm(pytestconfig, tmp_path):
         "load-cpu": load_cpu,
         "klamm-binary": pytestconfig.getoption("binary") or harness.build(),
         "bench-binary": harness.build("klamm-bench"),
-        "directory": tmp_path,
-        "json": tmp_path / "runs.json",
+        "directory": directory,
+        "json": directory / "runs.json",
     }
     command = [harness.REPOSITORY / "perf/run", *(f"--{key}={value}" for key, value in options.items())]
     tables = harness.run(command, timeout_seconds=5 * harness.PATIENCE_SECONDS).stdout
@@ -97,4 +106,4 @@ def test_every_row_runs_on_klamm(pytestconfig, tmp_path):
             assert f"| {row.name} | {figure.label} |" in tables
     runs = json.loads(options["json"].read_text())["runs"]
     assert all(run["work"]["records"] > 0 for run in runs if run["phase"] != Phase.IDLE)
-    assert list(tmp_path.iterdir()) == [options["json"]]
+    assert list(directory.iterdir()) == [options["json"]]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::definition::{AUTO, Definition, optional, setting, typed_settings};
+use crate::definition::{AUTO, Check, Definition, misreading, optional, setting, typed_settings};
 use crate::review::{Entry, SettingsError, review};
 use crate::value::Type::{Boolean, Int, List, Long, String as Text};
 use crate::value::{FromValue, Value};
@@ -44,11 +44,11 @@ typed_settings! {
         log_journal_checkpoint_bytes: Option<u64> = setting("log.journal.checkpoint.bytes", Long, AUTO).at_least(1);
 
         /// The rack that clients are told this broker is in.
-        rack: Option<String> = optional("broker.rack", Text);
+        rack: Option<String> = optional("broker.rack", Text).check(PLAIN_NAME);
         /// The id that a new cluster takes and an existing one must have. Unset, a new one is random.
-        cluster_id: Option<String> = optional("cluster.id", Text);
+        cluster_id: Option<String> = optional("cluster.id", Text).check(PLAIN_NAME);
         /// Where the cluster's metadata is kept, if not in the first log directory.
-        metadata_log_dir: Option<PathBuf> = optional("metadata.log.dir", Text);
+        metadata_log_dir: Option<PathBuf> = optional("metadata.log.dir", Text).check(PLAIN_PATH);
         /// The bytes of metadata records between two snapshots.
         metadata_log_max_record_bytes_between_snapshots: u64 = setting("metadata.log.max.record.bytes.between.snapshots", Long, "20971520").at_least(1);
 
@@ -86,10 +86,25 @@ typed_settings! {
     }
 }
 
+const PLAIN_NAME: Check = plain("a plain name");
+const PLAIN_PATH: Check = plain("a plain path");
+const PLAIN_PATHS: Check = plain("a list of plain paths");
+
+/// Any text would do as a name or a path, so what only a shell would understand must be refused
+/// here. It would put the data in a directory that nobody meant.
+const fn plain(allowed: &'static str) -> Check {
+    Check::Custom {
+        allowed,
+        holds: |value| value.texts().all(|text| misreading(text).is_none()),
+    }
+}
+
 const LOG_DIRS: Definition = optional("log.dirs", List)
+    .check(PLAIN_PATHS)
     .text("The directories that hold partitions. Each is created and formatted on first start.");
-const LOG_DIR: Definition =
-    setting("log.dir", List, "./klamm-data").text("Stands in for `log.dirs` where that is unset.");
+const LOG_DIR: Definition = setting("log.dir", List, "./klamm-data")
+    .check(PLAIN_PATHS)
+    .text("Stands in for `log.dirs` where that is unset.");
 
 const CONFIG_PROVIDERS: Definition = setting("config.providers", List, "")
     .text("The names that `${name:...}` can use besides `file`, `env` and `directory`.");

@@ -275,9 +275,7 @@ impl Definition {
                 " (letter case matters)"
             }
             Check::OneOf(words) if is_word(words, text) => " (letter case matters)",
-            _ if text.contains('#') => " (a comment needs a line of its own)",
-            _ if text.starts_with(['"', '\'']) => " (quotes count as part of the value)",
-            _ => "",
+            _ => text.split(',').find_map(misreading).unwrap_or_default(),
         }
     }
 
@@ -314,6 +312,22 @@ impl Definition {
             (Some(AUTO), Check::Any | Check::Between(..)) => format!("{AUTO}, or {allowed}"),
             _ => allowed,
         }
+    }
+}
+
+/// What the writer of this text seems to expect of a properties file, which it does not do.
+pub(crate) fn misreading(text: &str) -> Option<&'static str> {
+    let text = text.trim();
+    if text.starts_with('#') || text.contains(" #") || text.contains("\t#") {
+        Some(" (a comment needs a line of its own)")
+    } else if text.starts_with(['"', '\'', '“', '‘']) {
+        Some(" (quotes count as part of the value)")
+    } else if text.starts_with(['~', '$']) || text.contains("${") {
+        Some(" (~ and $NAME are not expanded; write ${env:NAME})")
+    } else if text.contains(char::is_control) {
+        Some(" (it holds a control character, perhaps from a backslash)")
+    } else {
+        None
     }
 }
 

@@ -190,7 +190,7 @@ fn judge_value(definition: &Definition, value: &Value) -> Verdict {
             "records are acknowledged before they are on disk, so a power cut or a kernel crash can lose them".to_owned(),
         ),
         "log.dirs" | "log.dir" | "metadata.log.dir"
-            if value.items().iter().map(String::as_str).chain(value.text()).any(temporary) =>
+            if value.texts().any(temporary) =>
         {
             Verdict::Weakens("the system may empty a temporary directory when it restarts".to_owned())
         }

@@ -84,6 +84,11 @@ impl Value {
         }
     }
 
+    /// A list's items, or the one text.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.items().iter().map(String::as_str).chain(self.text())
+    }
+
     pub fn text(&self) -> Option<&str> {
         match self {
             Self::Text(text) => Some(text),

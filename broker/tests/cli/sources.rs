@@ -77,9 +77,9 @@ fn providers_fill_in_values_which_are_never_shown() {
         "{ANY_PORT}\n\
          config.providers=vault\n\
          config.providers.vault.class=org.apache.kafka.common.config.provider.FileConfigProvider\n\
-         log.dirs=${{env:PART}}-${{file:parts:two}}-${{vault:parts:three}}-${{directory:mounted:four}}-${{five}}"
+         log.dirs=${{env:PART}}-${{file:parts:two}}-${{vault:parts:three}}-${{directory:mounted:four}}"
     ));
-    place.write("parts", "two=beta\nthree=${env:PART}");
+    place.write("parts", "two=beta\nthree=gamma");
     place.write("mounted/four", "delta");
     let klamm = |name| {
         let mut command = place.klamm(&[name, FILE]);
@@ -97,18 +97,23 @@ fn providers_fill_in_values_which_are_never_shown() {
     );
 
     let _node = start(klamm("serve"));
-    assert!(place.path("alpha-beta-${env:PART}-delta-${five}").is_dir());
+    assert!(place.path("alpha-beta-gamma-delta").is_dir());
 }
 
 #[test]
 fn a_reference_that_cannot_be_resolved_is_refused() {
     let place = Place::new();
-    place.write("secrets", "shards=hunter2");
+    place.write(
+        "secrets",
+        "shards=hunter2\nnested=${file:secrets:two}\ntwo=2",
+    );
     for (reference, reason) in [
         ("${env:KLAMM_TEST_UNSET}", "the variable is not set"),
         ("${env:}", "the variable is not set"),
         ("${file:absent:shards}", "cannot read \"absent\""),
         ("${file:secrets:absent}", "no such key"),
+        ("${file:secrets:nested}", "a whole number"),
+        ("${SHARDS}", "write ${env:NAME}"),
         ("${file:secrets}", "the form is ${file:PATH:KEY}"),
         ("${vault:a:b}", "the provider must be file, env, directory"),
         ("${file:secrets:shards}", "a whole number from 1 to 1024"),

@@ -76,11 +76,11 @@ impl<'a> Layers<'a> {
     pub fn describe_topic(self, overrides: &Overrides) -> Vec<Described> {
         let described = topic::definitions().map(|definition| {
             let value = self.topic_value(&definition, overrides);
-            describe(
-                &definition,
-                &value,
-                self.topic_candidates(&definition, overrides),
-            )
+            let mut candidates = self.topic_candidates(&definition, overrides).peekable();
+            let own = candidates.next_if(|candidate| candidate.source == Source::Topic);
+            let strongest = definition.synonyms[0].map_or("", |synonym| synonym.name);
+            let candidates = own.into_iter().chain(from_name(strongest, candidates));
+            describe(&definition, &value, candidates)
         });
         sorted(described)
     }
@@ -147,7 +147,7 @@ impl<'a> Layers<'a> {
         own.into_iter().chain(inherited)
     }
 
-    /// The values of a broker setting under each of its names.
+    /// The values of a broker setting under its own name and weaker ones.
     fn broker_candidates(
         self,
         definition: Definition,
@@ -161,9 +161,10 @@ impl<'a> Layers<'a> {
             Some(of_topic) => of_topic.broker_synonyms().collect(),
             None => vec![(definition, Unit::Same)],
         };
-        names
+        let candidates = names
             .into_iter()
-            .flat_map(move |(synonym, unit)| self.candidates(synonym, unit))
+            .flat_map(move |(synonym, unit)| self.candidates(synonym, unit));
+        from_name(definition.name, candidates)
     }
 
     /// The values of a broker setting under one name, strongest first.
@@ -189,6 +190,15 @@ impl<'a> Layers<'a> {
                 })
             })
     }
+}
+
+/// Kafka reports nothing before the first value under the setting's own name. So a time that is
+/// given only in hours counts as a default, and `kafka-topics` does not list it for every topic.
+fn from_name(
+    name: &str,
+    candidates: impl Iterator<Item = Candidate>,
+) -> impl Iterator<Item = Candidate> {
+    candidates.skip_while(move |candidate| candidate.name != name)
 }
 
 /// `None` for a hidden setting that is not set.

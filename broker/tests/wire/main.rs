@@ -55,6 +55,7 @@ mod produce;
 mod produce_validation;
 mod restarts;
 mod retention;
+mod settings_table;
 
 /// What nearly every test file uses.
 mod prelude {

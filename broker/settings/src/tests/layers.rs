@@ -71,6 +71,24 @@ fn synonyms_list_every_layer_strongest_first() {
 }
 
 #[test]
+fn a_time_in_hours_is_described_as_kafka_describes_it() {
+    let file = settings(&[("log.retention.hours", "1")]);
+    let described = named(bare(&file).describe_topic(NONE), "retention.ms");
+    assert_eq!(described.value.unwrap(), "3600000");
+    assert_eq!(
+        (described.source, described.synonyms),
+        (Source::Default, vec![])
+    );
+
+    let file = settings(&[("log.retention.ms", "1")]);
+    let described = named(bare(&file).describe_node(), "log.retention.hours");
+    assert_eq!(
+        (described.value.as_deref(), described.source),
+        (Some("168"), Source::Default)
+    );
+}
+
+#[test]
 fn the_nodes_id_is_reported_under_both_names() {
     for given in ["node.id", "broker.id"] {
         let file = settings(&[(given, "7")]);

@@ -40,17 +40,22 @@ impl Target {
     }
 }
 
-pub async fn handle(context: &RequestContext, request: ListOffsetsRequest) -> ListOffsetsResponse {
-    let asked = (request.topics.iter())
-        .flat_map(|topic| topic.partitions.iter().map(|it| (topic.name.as_str(), it)));
-    let mut mentions: BTreeMap<_, usize> = BTreeMap::new();
-    for (name, partition) in asked.clone() {
-        *mentions
-            .entry((partition.partition_index, name))
-            .or_default() += 1;
+pub async fn handle(
+    context: &RequestContext,
+    mut request: ListOffsetsRequest,
+) -> ListOffsetsResponse {
+    // A partition that is named more than once gets one error.
+    let mut is_repeated = BTreeMap::new();
+    for topic in &mut request.topics {
+        topic.partitions.retain(|partition| {
+            let entry = is_repeated.entry((partition.partition_index, topic.name.clone()));
+            !*entry.and_modify(|seen| *seen = true).or_insert(false)
+        });
     }
+    let asked = (request.topics.iter())
+        .flat_map(|topic| topic.partitions.iter().map(|it| (&topic.name, it)));
     let questions = asked.map(|(name, partition)| {
-        if mentions[&(partition.partition_index, name)] > 1 {
+        if is_repeated[&(partition.partition_index, name.clone())] {
             return Err(ErrorCode::InvalidRequest);
         }
         let target = Target::new(partition.timestamp, context.version)?;

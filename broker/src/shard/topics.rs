@@ -98,6 +98,7 @@ impl Topics {
 pub(super) fn batch_limits(settings: &TopicSettings) -> Limits {
     Limits {
         max_batch_bytes: settings.max_message_bytes,
+        max_decompressed_record_bytes: settings.max_decompressed_message_bytes,
         segment_bytes: settings.segment_bytes as usize,
         compacted: settings.cleanup_policy.compact,
         log_append_time: settings.message_timestamp_type == TimestampType::LogAppendTime,

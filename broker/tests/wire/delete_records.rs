@@ -144,3 +144,18 @@ fn only_a_topic_whose_policy_deletes_allows_it() {
         Err(UnknownTopicOrPartition)
     );
 }
+
+#[test]
+fn a_partition_named_twice() {
+    let (_broker, mut client) = start();
+    let topic = client.create_topic("topic", 1, &[]);
+    client
+        .produce(&topic, 0, batches::of(&["a", "b", "c"]))
+        .unwrap();
+    let starts = starts(client.call(&request(&topic, &[(0, 1), (0, 2)])));
+    match client.kind {
+        Kind::Klamm => assert!(matches!(starts[..], [Ok(1 | 2), Ok(2)]), "{starts:?}"),
+        Kind::Kafka => assert_eq!(starts, [Ok(2)]),
+    }
+    assert_eq!(client.list_offset(&topic, 0, EARLIEST), Ok((2, -1)));
+}

@@ -352,12 +352,17 @@ fn a_wrong_max_timestamp_is_corrected() {
 }
 
 #[test]
-fn of_a_partition_named_twice_the_last_counts() {
+fn a_partition_named_twice() {
     let (_broker, mut client) = start();
     let topic = client.create_topic("topic", 1, &[]);
     let twice = request(&topic, ["a", "b"].map(|value| (0, batches::of(&[value]))));
-    assert_eq!(offsets(&client.call(&twice)), [Ok(0)]);
-    assert_eq!(client.values(&topic, 0, 0), ["b"]);
+    // Kafka drops the first batch without a word.
+    let (results, values): (&[_], &[_]) = match client.kind {
+        Kind::Klamm => (&[Ok(0), Ok(1)], &["a", "b"]),
+        Kind::Kafka => (&[Ok(0)], &["b"]),
+    };
+    assert_eq!(offsets(&client.call(&twice)), results);
+    assert_eq!(client.values(&topic, 0, 0), values);
 }
 
 #[test]

@@ -269,7 +269,8 @@ fn a_client_cannot_set_the_append_time() {
 fn a_topic_can_limit_a_records_size_once_decompressed() {
     let (_broker, mut client) = start();
     let topic = client.create_topic("topic", 1, &[("max.decompressed.message.bytes", "1000")]);
-    let (small, large) = ("a".repeat(900), "a".repeat(1100));
+    // Besides its value, each record has ten bytes after its length.
+    let (small, large) = ("a".repeat(990), "a".repeat(991));
     for codec in CODECS {
         assert_eq!(
             client
@@ -279,13 +280,14 @@ fn a_topic_can_limit_a_records_size_once_decompressed() {
             "{codec:?}"
         );
         let expected = (codec != Codec::None).then_some(InvalidRecord);
-        assert_eq!(
-            client
-                .produce(&topic, 0, batches::of_in(codec, &[&large]))
-                .err(),
-            expected,
-            "{codec:?}"
-        );
+        for value in [&large, &large.repeat(300)] {
+            let batch = batches::of_in(codec, &[&small, value]);
+            assert_eq!(
+                client.produce(&topic, 0, batch).err(),
+                expected,
+                "{codec:?}"
+            );
+        }
     }
 }
 

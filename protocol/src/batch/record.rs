@@ -14,6 +14,10 @@ pub enum BatchError {
     Codec(#[from] CodecError),
     #[error("record {0} of the batch is malformed or missing")]
     Record(i32),
+    #[error(
+        "record {index} decompresses to more than max.decompressed.message.bytes, {limit_bytes}"
+    )]
+    RecordTooLarge { index: i32, limit_bytes: usize },
     #[error("the batch holds more than the records that it declares")]
     Surplus,
 }

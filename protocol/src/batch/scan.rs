@@ -52,6 +52,7 @@ pub fn first_at_or_after(
         &header,
         &batch[HEADER_BYTES..],
         &mut Decompressor::default(),
+        usize::MAX,
         |record| {
             if record.timestamp < timestamp || record.offset < min_offset {
                 return ControlFlow::Continue(());
@@ -71,6 +72,7 @@ pub fn max_timestamp_from(batch: &[u8], min_offset: i64) -> Result<i64, BatchErr
         &header,
         &batch[HEADER_BYTES..],
         &mut Decompressor::default(),
+        usize::MAX,
         |record| {
             if record.offset >= min_offset {
                 largest = largest.max(record.timestamp);
@@ -82,12 +84,14 @@ pub fn max_timestamp_from(batch: &[u8], min_offset: i64) -> Result<i64, BatchErr
 }
 
 /// Shows `visit` each record in `payload`, the bytes after `header`. Only a piece of a compressed
-/// batch, or one record if that is larger, is in memory at a time.
+/// batch, or one record if that is larger, is in memory at a time. `max_record_bytes` holds for
+/// compressed records only.
 #[inline]
 pub(super) fn scan(
     header: &Header,
     payload: &[u8],
     decompressor: &mut Decompressor,
+    max_record_bytes: usize,
     mut visit: impl FnMut(Record<'_>) -> ControlFlow<()>,
 ) -> Result<(), BatchError> {
     match header.codec().ok_or(BatchError::UnknownCodec)? {
@@ -101,7 +105,7 @@ pub(super) fn scan(
         }
         codec => {
             let stream = decompressor.open(codec, payload, inflated_limit_bytes(header))?;
-            let outcome = scan_stream(header, stream, visit);
+            let outcome = scan_stream(header, stream, max_record_bytes, visit);
             decompressor.trim();
             outcome
         }
@@ -111,17 +115,29 @@ pub(super) fn scan(
 fn scan_stream(
     header: &Header,
     mut stream: Stream<'_>,
+    max_record_bytes: usize,
     mut visit: impl FnMut(Record<'_>) -> ControlFlow<()>,
 ) -> Result<(), BatchError> {
+    let check_size = |index, size_bytes| match size_bytes > max_record_bytes {
+        true => Err(BatchError::RecordTooLarge {
+            index,
+            limit_bytes: max_record_bytes,
+        }),
+        false => Ok(()),
+    };
     let mut index = 0;
     while stream.fill()? {
         let mut input = stream.unread();
         while index < header.record_count {
             let mut rest = input;
             let Some(body) = take_sized(&mut rest) else {
-                stream.allow(missing_bytes(input).ok_or(BatchError::Record(index))?)?;
+                let (size_bytes, missing_bytes) =
+                    measure(input).ok_or(BatchError::Record(index))?;
+                check_size(index, size_bytes)?;
+                stream.allow(missing_bytes)?;
                 break;
             };
+            check_size(index, body.len())?;
             let record = Record::parse(body, header).ok_or(BatchError::Record(index))?;
             if visit(record).is_break() {
                 return Ok(());
@@ -140,10 +156,14 @@ fn scan_stream(
     Ok(())
 }
 
-/// How many more bytes a cut record is known to need. `None` if its length is not valid.
-fn missing_bytes(mut cut: &[u8]) -> Option<usize> {
+/// What is known of a cut record's size, and of the bytes that it still needs. `None` if its length
+/// is not valid.
+fn measure(mut cut: &[u8]) -> Option<(usize, usize)> {
     match varint::take_i32(&mut cut) {
-        Some(length) => usize::try_from(length).ok()?.checked_sub(cut.len()),
-        None => (cut.len() < varint::MAX_32_BYTES).then_some(0),
+        Some(length) => {
+            let size_bytes = usize::try_from(length).ok()?;
+            Some((size_bytes, size_bytes.checked_sub(cut.len())?))
+        }
+        None => (cut.len() < varint::MAX_32_BYTES).then_some((0, 0)),
     }
 }

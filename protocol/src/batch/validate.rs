@@ -24,6 +24,8 @@ const MAX_RECORD_ERRORS: usize = 1000;
 pub struct Limits {
     /// `max.message.bytes`.
     pub max_batch_bytes: usize,
+    /// `max.decompressed.message.bytes`.
+    pub max_decompressed_record_bytes: usize,
     /// `segment.bytes`.
     pub segment_bytes: usize,
     /// `cleanup.policy` includes `compact`.
@@ -41,6 +43,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             max_batch_bytes: 1024 * 1024 + PREFIX_BYTES,
+            max_decompressed_record_bytes: 2_147_483_639,
             segment_bytes: 1 << 30,
             compacted: false,
             log_append_time: false,
@@ -250,6 +253,7 @@ impl Validator {
             header,
             payload,
             &mut self.decompressor,
+            limits.max_decompressed_record_bytes,
             #[inline(always)]
             |record| {
                 let (index, timestamp) = (next_index, record.timestamp);
@@ -301,10 +305,16 @@ impl Validator {
                 header.base_sequence,
             )
             .transactional(header.is_transactional());
-        scan(header, payload, &mut self.decompressor, |record| {
-            builder.push_record(&record);
-            ControlFlow::Continue(())
-        })?;
+        scan(
+            header,
+            payload,
+            &mut self.decompressor,
+            usize::MAX,
+            |record| {
+                builder.push_record(&record);
+                ControlFlow::Continue(())
+            },
+        )?;
         Ok(builder)
     }
 }

@@ -28,7 +28,7 @@ use self::session::{Session, TopicKey};
 use self::sessions::{Cache, Lease, NO_SESSION};
 use super::{Call, Client, Reply};
 use crate::connection::Fault;
-use crate::shard::{Address, Alarm, ByShard, Inbox, Shard};
+use crate::shard::{Address, Alarm, ByShard, Inbox, NO_EPOCH, Shard};
 
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const OPENING_EPOCH: i32 = 0;
@@ -71,7 +71,13 @@ pub async fn answer(shard: &Rc<Shard>, client: &Client, call: Call) -> Result<Re
         Err(error) => head.error = Some(error),
         Ok((mut reader, lease)) => {
             reader.gather(shard, client, &demand).await;
-            answers = reader.session.take_answers(demand.reply_bytes(shard));
+            let reply_bytes = demand.reply_bytes(shard);
+            // Shards read side by side, each up to the whole limit. The partition that the limit
+            // falls in is read again, to fill the room that those before it have left.
+            if let Some((slot, room_bytes)) = reader.session.first_overflow(reply_bytes) {
+                reader.read(shard, &demand, vec![slot], room_bytes).await;
+            }
+            answers = reader.session.take_answers(reply_bytes);
             head.session_id = lease.as_ref().map_or(NO_SESSION, |lease| lease.id);
             let (size_bytes, mut sessions) =
                 (reader.session.size_bytes(), shard.sessions.borrow_mut());
@@ -119,7 +125,8 @@ fn begin(
             let position = Position {
                 offset: partition.fetch_offset,
                 max_bytes: at_least_zero(partition.partition_max_bytes),
-                current_leader_epoch: partition.current_leader_epoch,
+                // Unlike the offset APIs, Kafka's Fetch takes any negative epoch for none.
+                current_leader_epoch: partition.current_leader_epoch.max(NO_EPOCH),
                 last_fetched_epoch: partition.last_fetched_epoch,
             };
             reader.session.follow(&key, partition.partition, position);
@@ -185,9 +192,21 @@ impl Reader {
         for slot in self.inbox.changed_slots.borrow_mut().drain(..) {
             self.session.make_due(slot);
         }
+        let due = self.session.take_due();
+        self.read(shard, demand, due, demand.reply_bytes(shard))
+            .await
+    }
+
+    async fn read(
+        &mut self,
+        shard: &Rc<Shard>,
+        demand: &Demand,
+        slots: Vec<usize>,
+        max_bytes: usize,
+    ) -> Round {
         let mut round = Round::default();
         let mut wanted = ByShard::new();
-        for slot in self.session.take_due() {
+        for slot in slots {
             let entry = self.session.slot(slot);
             match shard.locate(entry.topic.as_ref(), entry.index) {
                 Ok(address) => wanted.push(address, (slot, entry.position)),
@@ -204,7 +223,7 @@ impl Reader {
         }
         let terms = Terms {
             watcher: self.inbox.watcher,
-            max_bytes: demand.reply_bytes(shard),
+            max_bytes,
             wants_more: demand.min_bytes > 1,
             is_follower: demand.is_follower,
         };

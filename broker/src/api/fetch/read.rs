@@ -62,6 +62,10 @@ impl Room {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Takes `bytes` of a partition whose own limit is `max_bytes`, if they fit.
     pub fn take(&mut self, bytes: usize, max_bytes: usize) -> bool {
         let fits = self.is_untouched || bytes <= self.bytes.min(max_bytes);

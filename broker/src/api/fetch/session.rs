@@ -156,6 +156,24 @@ impl Session {
         self.read_bytes
     }
 
+    /// The first slot whose records do not fit in a reply of `max_bytes`, if that has any room
+    /// left for them, and that room.
+    pub fn first_overflow(&mut self, max_bytes: usize) -> Option<(usize, usize)> {
+        if self.read_bytes <= max_bytes {
+            return None;
+        }
+        self.read
+            .sort_unstable_by_key(|&slot| self.slots[slot].rank);
+        let mut room = Room::new(max_bytes);
+        let number = self.read.iter().copied().find(|&number| {
+            let slot = &self.slots[number];
+            let bytes = slot.result.as_ref().map_or(0, records_bytes);
+            // Only a single batch exceeds its partition's limit, and no part of that would fit.
+            !room.take(bytes, slot.position.max_bytes) && bytes <= slot.position.max_bytes
+        })?;
+        (room.bytes() > 0).then_some((number, room.bytes()))
+    }
+
     /// Ends a fetch, and gives what the reader does not know yet, with at most `max_bytes`.
     pub fn take_answers(&mut self, max_bytes: usize) -> Vec<Answer> {
         let mut read = std::mem::take(&mut self.read);

@@ -53,6 +53,18 @@ impl Place {
         command.current_dir(self.0.path()).args(arguments);
         command
     }
+
+    /// `klamm serve` with the settings file, as the last arguments of another command.
+    fn serve_under(&self, wrapper: &[&str]) -> Command {
+        let klamm = self.klamm(&["serve", FILE, "--override", ANY_PORT]);
+        let mut command = Command::new(wrapper[0]);
+        command.current_dir(self.0.path()).args(&wrapper[1..]);
+        command.arg(klamm.get_program()).args(klamm.get_args());
+        for (variable, _) in klamm.get_envs() {
+            command.env_remove(variable);
+        }
+        command
+    }
 }
 
 /// Runs a command to its end, requires its exit status, and gives all that it printed.

@@ -46,3 +46,19 @@ fn an_address_in_use_is_named() {
     assert_says(&output, &node.address.port().to_string());
     assert_says(&output, "in use");
 }
+
+#[test]
+fn where_io_uring_is_refused_only_auto_falls_back() {
+    let without_locked_memory = ["sh", "-c", r#"ulimit -l 0 && exec "$@""#, "sh"];
+    let place = Place::with("");
+    let log = start(place.serve_under(&without_locked_memory)).log();
+    assert_says(&log, "WARN using the portable back end");
+    assert_says(&log, "starts on the portable back end");
+
+    place.write(FILE, "io.backend=io_uring");
+    let output = finish(place.serve_under(&without_locked_memory), 1);
+    assert_says(
+        &output,
+        r#"io.backend="io_uring" does not work here, so it must be auto or portable: "#,
+    );
+}

@@ -9,18 +9,7 @@ const DEDICATED: &str = "control.core.dedicated=true";
 /// `klamm serve`, confined to `cpus`.
 fn serve(place: &Place, cpus: &[usize]) -> Command {
     let list: Vec<String> = cpus.iter().map(usize::to_string).collect();
-    let klamm = support::klamm();
-    let mut command = Command::new("taskset");
-    command
-        .current_dir(place.path(""))
-        .args(["--cpu-list", &list.join(",")]);
-    command
-        .arg(klamm.get_program())
-        .args(["serve", FILE, "--override", ANY_PORT]);
-    for (variable, _) in klamm.get_envs() {
-        command.env_remove(variable);
-    }
-    command
+    place.serve_under(&["taskset", "--cpu-list", &list.join(",")])
 }
 
 /// The CPUs that each core may run on: the control core's first, then each shard's.

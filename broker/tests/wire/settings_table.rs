@@ -201,3 +201,21 @@ fn a_time_that_is_given_in_hours_counts_as_a_default() {
         Some(("168".into(), DEFAULT))
     );
 }
+
+#[test]
+fn klamm_limits_how_often_a_request_repeats_a_resource() {
+    let (_broker, mut client) = start();
+    let topic = client.create_topic("topic", 1, &[]).name;
+    let mut request = describe_configs::request(TOPIC, &topic, Some(&["segment.ms"]));
+    request.resources = vec![request.resources[0].clone(); 18];
+    let results = client.call(&request).results;
+    let seen: Vec<_> = results
+        .iter()
+        .map(|it| outcome(it.error_code).map(|()| it.configs.len()))
+        .collect();
+    let mut expected = vec![Ok(1); 18];
+    if client.kind == Kind::Klamm {
+        expected[17] = Err(InvalidRequest);
+    }
+    assert_eq!(seen, expected);
+}

@@ -132,12 +132,14 @@ pub async fn read_all(
             Ok(found)
         };
         let result = read.await;
-        if let Ok(Found { records, .. }) = &result
-            && records.length > 0
-        {
+        if let Ok(Found { records, .. }) = &result {
+            // Searching each further partition for a batch that still fits would cost a look-up
+            // in its file.
+            let lacked_room =
+                records.length == 0 && records.more && room.bytes < position.max_bytes;
             room.take(records.length, position.max_bytes);
             files += usize::from(records.parts.iter().any(|it| matches!(it, Part::File(_))));
-            if files == MAX_FILES_PER_SHARD {
+            if lacked_room || files == MAX_FILES_PER_SHARD {
                 room.bytes = 0;
             }
         }

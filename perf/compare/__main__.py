@@ -11,6 +11,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import harness
@@ -64,6 +65,7 @@ def compare(options: Options) -> None:
     results = Results(describe(options), options.steal_limit_percent, runs=[], disks={})
     chosen = rows.choose(options.rows)
 
+    began = time.monotonic()
     # Every klamm-bench inherits this.
     os.sched_setaffinity(0, [options.load_cpu])
     with contextlib.ExitStack() as stack:
@@ -80,6 +82,7 @@ def compare(options: Options) -> None:
                 session.run(row)
         finally:
             # A failure or an interruption keeps the runs that came before it.
+            results.setup["Took"] = f"{(time.monotonic() - began) / 60:.1f} minutes"
             if results.runs:
                 print(report.render(results, chosen), flush=True)
             if options.json:

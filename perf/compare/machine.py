@@ -19,8 +19,10 @@ _RESERVE_BYTES = 2 * 1024**3
 _KERNEL_THREAD_FLAG = 0x0020_0000
 
 _QUIET_INTERVAL_SECONDS = 0.1
-_QUIET_CPU_SHARE = 0.03
-_MAX_SETTLE_SECONDS = 3
+_QUIET_CPU_SHARE = 0.1
+"""An idle Kafka's timers take several percent."""
+_QUIET_WRITTEN_BYTES = 256 * 1024
+_MAX_SETTLE_SECONDS = 2
 
 
 def process_cpu_seconds(pid: int) -> float:
@@ -100,9 +102,10 @@ class Machine:
         """
         deadline = time.monotonic() + _MAX_SETTLE_SECONDS
         while time.monotonic() < deadline:
-            before = cpu_seconds(pid)
+            spent, written = cpu_seconds(pid), self._written_bytes()
             time.sleep(_QUIET_INTERVAL_SECONDS)
-            if cpu_seconds(pid) - before < _QUIET_CPU_SHARE * _QUIET_INTERVAL_SECONDS:
+            cpu_share = (cpu_seconds(pid) - spent) / _QUIET_INTERVAL_SECONDS
+            if cpu_share < _QUIET_CPU_SHARE and self._written_bytes() - written < _QUIET_WRITTEN_BYTES:
                 break
         before = time.process_time()
         os.sync()
@@ -123,10 +126,17 @@ class Machine:
             load_cpu_seconds=time.process_time() + children.ru_utime + children.ru_stime,
             idle_seconds=idle + waiting,
             steal_seconds=steal,
-            written_bytes=int(self._disk_counters.read_text().split()[6]) * _SECTOR_BYTES,
+            written_bytes=self._written_bytes(),
         )
 
-    def usage(self, before: Counters, after: Counters, sync_cpu_seconds: float, peak_resident_bytes: int) -> Usage:
+    def _written_bytes(self) -> int:
+        return int(self._disk_counters.read_text().split()[6]) * _SECTOR_BYTES
+
+    def usage_since(self, before: Counters, pid: int, peak_resident_bytes: int) -> Usage:
+        """To be called as the load ends. Counts on until all that it left to do is done."""
+        steal_under_load = self.read(pid).steal_seconds - before.steal_seconds
+        sync_cpu_seconds = self.settle(pid)
+        after = self.read(pid)
         seconds = after.at_seconds - before.at_seconds
         broker = after.broker_cpu_seconds - before.broker_cpu_seconds
         compiler = after.compiler_cpu_seconds - before.compiler_cpu_seconds
@@ -145,7 +155,7 @@ class Machine:
             kernel_cpu_seconds=kernel,
             load_cpu_seconds=load,
             other_cpu_seconds=max(0, busy - broker - compiler - kernel - load),
-            steal_seconds=steal,
+            steal_seconds=steal_under_load,
             written_bytes=after.written_bytes - before.written_bytes,
             peak_resident_bytes=peak_resident_bytes,
         )

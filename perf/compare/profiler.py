@@ -13,9 +13,15 @@ from harness import Failure
 def record(pid: int, path: Path) -> Iterator[None]:
     """Records call stacks for the length of the block."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    command = ["perf", "record", "-g", "--no-buildid-cache", f"--pid={pid}", f"--output={path}"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as perf:
+    options = ["-g", "--no-buildid-cache", "--control=fd:0,1", "--delay=-1", f"--pid={pid}", f"--output={path}"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(["perf", "record", *options], stdin=pipe, stdout=pipe, stderr=pipe, text=True) as perf:
+        assert perf.stdin
+        assert perf.stdout
         try:
+            # It answers once it is sampling.
+            print("enable", file=perf.stdin, flush=True)
+            perf.stdout.readline()
             yield
         finally:
             perf.send_signal(signal.SIGINT)

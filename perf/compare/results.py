@@ -44,6 +44,7 @@ class Usage:
     load_cpu_seconds: float
     other_cpu_seconds: float
     steal_seconds: float
+    """Of both CPUs, while the load ran."""
     written_bytes: int
     peak_resident_bytes: int
 
@@ -89,4 +90,4 @@ class Results:
 
     def is_disturbed(self, run: Run) -> bool:
         """Whether the host paused the machine for so long that the run's latencies say nothing of the broker."""
-        return 100 * run.usage.steal_seconds > self.steal_limit_percent * run.usage.seconds
+        return 100 * run.usage.steal_seconds > self.steal_limit_percent * run.work.seconds

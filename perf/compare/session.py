@@ -158,8 +158,7 @@ class Session:
         before = machine.read(broker.pid)
         work = job(bench)
         bench.watch()
-        sync_cpu_seconds = machine.settle(broker.pid)
-        usage = machine.usage(before, machine.read(broker.pid), sync_cpu_seconds, bench.peak_resident_bytes)
+        usage = machine.usage_since(before, broker.pid, bench.peak_resident_bytes)
         self.results.runs.append(Run(row.name, phase, contender.name, work, usage, broker.ready_seconds))
         rates = f"{work.requests / work.seconds:.0f} requests/s, {work.bytes / work.seconds / 1e6:.1f} MB/s"
         say(f"{row.name}: {contender.name}, {phase}: {rates}, {usage.cpu_seconds:.2f} CPU-seconds")

@@ -1,13 +1,11 @@
 """What is on disk after a stop or a kill: clients read it back, and so does Kafka's dump tool."""
 
-import subprocess
-from pathlib import Path
-
 import pytest
 
 from clients import CODECS, EARLIEST, Admin, ProducerOptions
-from harness import Failure
+from harness import Failure, wait_for
 from support import dump
+from support.namespace import Namespace
 from support.samples import MIB, numbered, written_at
 
 SMALL_SEGMENTS = {"segment.bytes": MIB}
@@ -62,26 +60,52 @@ def test_files_after_a_kill_and_then_a_clean_stop(start_broker, variant, clients
 
 
 @pytest.fixture
-def ramfs(tmp_path):
-    """A ramfs, which refuses O_DIRECT, in a private mount namespace: its path there, and the namespace's process."""
-    path = tmp_path / "ramfs"
+def mounts():
+    with Namespace("mount") as namespace:
+        yield namespace
+
+
+def mount(namespace, path, kind, options="rw"):
     path.mkdir()
-    script = 'mount -t ramfs ramfs "$0" && echo mounted && exec cat'
-    command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, path]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
-        assert holder.stdout.readline() == "mounted\n", "this test needs user namespaces"
-        yield path, holder.pid
+    namespace.run("mount", "-t", kind, "-o", options, kind, path)
+    return path
 
 
 @pytest.mark.klamm_only
+@pytest.mark.parametrize("flush_messages", [1, 2**63 - 1], ids=["synced", "unsynced"])
 @pytest.mark.parametrize("backend", ["io_uring", "portable"])
-def test_a_file_system_that_refuses_direct_io(start_broker, clients, ramfs, backend):
-    path, holder = ramfs
-    enter = ["nsenter", f"--target={holder}", "--user", "--mount", "--preserve-credentials"]
-    broker = start_broker({"log.dirs": str(path / "data"), "io.backend": backend, "num.shards": 2}, wrapper=enter)
-    check_files_across_a_restart(
-        broker, clients, lambda broker: broker.kill(), visible=lambda path: Path(f"/proc/{holder}/root{path}")
-    )
+def test_a_file_system_that_refuses_direct_io(mounts, start_broker, clients, tmp_path, backend, flush_messages):
+    data = mount(mounts, tmp_path / "disk", "ramfs") / "data"
+    settings = {"log.dirs": data, "io.backend": backend, "num.shards": 2, "log.flush.interval.messages": flush_messages}
+    broker = start_broker(settings, wrapper=mounts.enter)
+    assert "refuses direct I/O" in broker.log()
+    check_files_across_a_restart(broker, clients, lambda broker: broker.kill(), visible=mounts.visible)
+
+
+@pytest.mark.klamm_only
+@pytest.mark.parametrize("interrupt", ["none", "stop", "kill"])
+def test_a_full_disk_holds_producers_back_and_loses_nothing(mounts, start_broker, java, franz, tmp_path, interrupt):
+    disk = mount(mounts, tmp_path / "disk", "tmpfs", "size=128m")
+    broker = start_broker({"log.dirs": disk / "data", "num.shards": 1}, wrapper=mounts.enter)
+    topic, records = Admin(java, broker).create_topic(SMALL_SEGMENTS), numbered(300, size=20_000)
+    producer = java.producer(broker.address, topic, ProducerOptions())
+    producer.send(records[:10], window=0)
+
+    filler = mounts.visible(disk / "filler")
+    with pytest.raises(OSError, match="No space left"):
+        filler.write_bytes(bytes(128 * MIB))
+    producer.send(records[10:], window=len(records))
+    wait_for("the disk to be found full", lambda: "is full" in broker.log())
+    if interrupt != "none":
+        getattr(broker, interrupt)()
+        broker.start()
+    readable = franz.consume(broker.address, topic)
+    assert 10 <= len(readable) < len(records)
+    assert readable == records[: len(readable)]
+
+    filler.unlink()
+    assert producer.close() == written_at(0, len(records))
+    assert franz.consume(broker.address, topic) == records
 
 
 def test_the_check_of_files_notices_damage(start_broker, java):

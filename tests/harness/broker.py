@@ -15,7 +15,7 @@ from .process import PATIENCE_SECONDS, Command, Failure, wait_for
 HOST = "127.0.0.1"
 NODE_ID = 1
 
-Settings = Mapping[str, str | int]
+Settings = Mapping[str, str | int | Path]
 
 
 class Broker(ABC):
@@ -46,7 +46,7 @@ class Broker(ABC):
         self._reservations: list[socket.socket] = []
         self.port = self._reserve_port(port)
         self.address = f"{HOST}:{self.port}"
-        self.settings: dict[str, str | int] = {
+        self.settings: dict[str, str | int | Path] = {
             "node.id": NODE_ID,
             "listeners": f"PLAINTEXT://{self.address}",
             "log.dirs": str(self.directory / "data"),

@@ -5,6 +5,8 @@ import pytest
 from clients import LATEST, Refused, topic_name
 from support.samples import numbered, written_at
 
+pytestmark = pytest.mark.ignores_storage
+
 
 def test_the_cluster_is_described(broker, admin):
     assert admin.call("describe_brokers") == [f"1@{broker.address}"]

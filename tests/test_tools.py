@@ -9,6 +9,8 @@ from clients import EARLIEST, LATEST, Record, topic_name
 from harness import run, tool, wait_for
 from support.samples import now_ms, numbered
 
+pytestmark = pytest.mark.ignores_storage
+
 
 @pytest.fixture
 def kafka_tool(broker):

@@ -2,6 +2,8 @@
 
 import base64
 import functools
+import shutil
+import socket
 import uuid
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -30,6 +32,26 @@ def class_path() -> str:
     return f"{cached(f'kafka-{KAFKA_VERSION}', [pom], fetch)}/*"
 
 
+@functools.cache
+def _class_archive() -> Path:
+    """The classes that a tool loads, ready to be mapped. It halves the work of starting one."""
+
+    def record(directory: Path) -> None:
+        settings = directory / "impatient.properties"
+        settings.write_text("request.timeout.ms=100\ndefault.api.timeout.ms=100\n")
+        options = [*QUICK_JVM, f"-XX:ArchiveClassesAtExit={directory / 'classes.jsa'}"]
+        with socket.create_server((HOST, 0)) as silent:
+            arguments = [
+                "--list",
+                f"--command-config={settings}",
+                f"--bootstrap-server={HOST}:{silent.getsockname()[1]}",
+            ]
+            run(java("org.apache.kafka.tools.TopicCommand", *arguments, jvm_options=options), check=False)
+
+    inputs = [_HERE / "pom.xml", Path(shutil.which("java") or "java")]
+    return cached(f"classes-{KAFKA_VERSION}", inputs, record) / "classes.jsa"
+
+
 def java(
     main_class: str,
     *arguments: object,
@@ -39,6 +61,9 @@ def java(
     """The command that runs a class with Kafka's jars, and `classes`, on its class path. It logs to stderr."""
     path = f"{class_path()}:{classes}" if classes else class_path()
     logging = f"-Dlog4j2.configurationFile={_HERE / 'log4j2.properties'}"
+    if jvm_options == QUICK_JVM:
+        # A JVM that cannot use the archive does without, and would say so on stdout.
+        jvm_options = [*jvm_options, f"-XX:SharedArchiveFile={_class_archive()}", "-Xlog:disable"]
     return ["java", *jvm_options, logging, "-cp", path, main_class, *map(str, arguments)]
 
 

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use crate::disk::Disk;
 use crate::error::Result;
 use crate::names::{FileKind, LogName};
+use crate::producers::Producers;
 use crate::segment::Summary;
 
 /// The lengths of the files in a partition's directory that are named after offsets.
@@ -54,15 +55,23 @@ pub(super) async fn tidy_listed(
     let mut removed = false;
     for (&(offset, kind), &length) in listing.iter().rev() {
         let path = kind.path(directory, offset);
-        match segments.binary_search_by_key(&offset, |summary| summary.base_offset) {
+        let found = segments.binary_search_by_key(&offset, |summary| summary.base_offset);
+        let is_needed = found.is_ok() || offset == end_offset;
+        match found {
             Ok(index) if kind == FileKind::Log => {
                 let size = segments[index].extent.size;
                 if length > size || index >= first_unsynced {
                     settle(disk, &path, size).await?;
                 }
             }
+            Ok(index) | Err(index) if kind == FileKind::Snapshot && is_needed => {
+                // They are not synced, so a crash can leave a recent one torn, or any one empty.
+                let is_recent = first_unsynced < segments.len() && index >= first_unsynced;
+                if length == 0 || is_recent && !is_sound_snapshot(disk, &path).await? {
+                    disk.remove_file(&path).await?;
+                }
+            }
             Ok(_) => {}
-            Err(_) if kind == FileKind::Snapshot && offset == end_offset => {}
             Err(_) => {
                 disk.remove_file(&path).await?;
                 // A snapshot from the last clean stop does no harm if it comes back.
@@ -74,6 +83,11 @@ pub(super) async fn tidy_listed(
         disk.sync_directory(directory).await?;
     }
     Ok(())
+}
+
+async fn is_sound_snapshot(disk: &Disk, path: &Path) -> Result<bool> {
+    let contents = disk.read_file(path).await?.unwrap_or_default();
+    Ok(Producers::from_snapshot(&contents, disk.core.wall_clock_ms()).is_ok())
 }
 
 /// Cuts a segment file, syncs it, and leaves nothing of it in the page cache.

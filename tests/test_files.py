@@ -84,7 +84,7 @@ def test_a_file_system_that_refuses_direct_io(mounts, start_broker, clients, tmp
 
 @pytest.mark.klamm_only
 @pytest.mark.parametrize("interrupt", ["none", "stop", "kill"])
-def test_a_full_disk_holds_producers_back_and_loses_nothing(mounts, start_broker, java, franz, tmp_path, interrupt):
+def test_a_full_disk_holds_producers_back_and_loses_nothing(mounts, start_broker, java, kcat, tmp_path, interrupt):
     disk = mount(mounts, tmp_path / "disk", "tmpfs", "size=128m")
     broker = start_broker({"log.dirs": disk / "data", "num.shards": 1}, wrapper=mounts.enter)
     topic, records = Admin(java, broker).create_topic(SMALL_SEGMENTS), numbered(300, size=20_000)
@@ -99,13 +99,13 @@ def test_a_full_disk_holds_producers_back_and_loses_nothing(mounts, start_broker
     if interrupt != "none":
         getattr(broker, interrupt)()
         broker.start()
-    readable = franz.consume(broker.address, topic)
+    readable = kcat.consume(broker.address, topic)
     assert 10 <= len(readable) < len(records)
     assert readable == records[: len(readable)]
 
     filler.unlink()
     assert producer.close() == written_at(0, len(records))
-    assert franz.consume(broker.address, topic) == records
+    assert kcat.consume(broker.address, topic) == records
 
 
 def test_the_check_of_files_notices_damage(start_broker, java):
@@ -122,6 +122,21 @@ def test_the_check_of_files_notices_damage(start_broker, java):
             dump.verify([directory])
         path.write_bytes(sound)
     assert dump.verify([directory])[directory].offsets == list(range(20))
+
+
+@pytest.mark.klamm_only
+@pytest.mark.parametrize("length", [0, 20])
+def test_a_snapshot_that_a_crash_left_unfinished_does_not_stay(start_broker, java, length):
+    broker = start_broker({})
+    topic = Admin(java, broker).create_topic(SMALL_SEGMENTS)
+    java.produce(broker.address, topic, numbered(15, size=100_000))
+    snapshot = broker.log_directory / f"{topic}-0" / f"{10:020}.snapshot"
+    wait_for("the new segment's snapshot", lambda: snapshot.exists() and snapshot.read_bytes())
+    broker.kill()
+    snapshot.write_bytes(snapshot.read_bytes()[:length])
+    broker.start()
+    broker.stop()
+    assert dump.verify([snapshot.parent])[snapshot.parent].offsets == list(range(15))
 
 
 def test_topics_and_settings_survive_a_kill(start_broker, java):

@@ -35,6 +35,7 @@ pub const APIS: &[Api] = &[
     api(ApiKey::Fetch, 4, 18, LIST),
     api(ApiKey::ListOffsets, 1, 11, LIST),
     api(ApiKey::Metadata, 0, 13, LIST),
+    api(ApiKey::FindCoordinator, 0, 6, SMALL),
     api(ApiKey::ApiVersions, 0, 5, SMALL),
     api(ApiKey::CreateTopics, 2, 7, LIST),
     api(ApiKey::DeleteTopics, 1, 6, LIST),

@@ -25,6 +25,7 @@ class Driver(Client, Producer):
     def __init__(self, command: Sequence[str]) -> None:
         self._command = command
         self._process: subprocess.Popen[str] | None = None
+        self._is_producing = False
 
     def call(self, do: str, **fields: object) -> Any:
         if self._process is None:
@@ -49,13 +50,17 @@ class Driver(Client, Producer):
             process.wait()
 
     def producer(self, address: str, topic: str, options: ProducerOptions) -> Producer:
+        if self._is_producing:
+            self.end()  # A failed test left its producer retrying.
         self.call("open", address=address, topic=topic, **vars(options))
+        self._is_producing = True
         return self
 
     def send(self, records: Sequence[Record], window: int) -> int:
         return int(self.call("send", records=[vars(record) for record in records], window=window))
 
     def close(self) -> list[Outcome]:
+        self._is_producing = False
         return [outcome if isinstance(outcome, str) else tuple(outcome) for outcome in self.call("close")]
 
     def consume(

@@ -16,6 +16,7 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_topic_partitions;
 pub mod fetch;
+mod find_coordinator;
 mod incremental_alter_configs;
 mod init_producer_id;
 mod leaders;
@@ -104,6 +105,7 @@ handlers! {
     DescribeCluster => describe_cluster,
     DescribeConfigs => describe_configs,
     DescribeTopicPartitions => describe_topic_partitions,
+    FindCoordinator => find_coordinator,
     IncrementalAlterConfigs => incremental_alter_configs,
     InitProducerId => init_producer_id,
     ListConfigResources => list_config_resources,

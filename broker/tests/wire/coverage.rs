@@ -11,11 +11,12 @@ pub struct Coverage {
 }
 
 /// `api_versions` holds this list against the broker's own.
-pub const COVERED: [Coverage; 17] = [
+pub const COVERED: [Coverage; 18] = [
     crate::produce::COVERAGE,
     crate::fetch::COVERAGE,
     crate::list_offsets::COVERAGE,
     crate::metadata::COVERAGE,
+    crate::find_coordinator::COVERAGE,
     crate::api_versions::COVERAGE,
     crate::create_topics::COVERAGE,
     crate::delete_topics::COVERAGE,

@@ -41,6 +41,7 @@ mod describe_topic_partitions;
 mod fetch;
 mod fetch_sessions;
 mod fetch_waiting;
+mod find_coordinator;
 mod idempotence;
 mod incremental_alter_configs;
 mod init_producer_id;

@@ -66,6 +66,7 @@ fn exchange(key: ApiKey, version: i16, topic: &Topic, node: BrokerId) -> (Vec<u8
             version,
             metadata::request(&[name]).with_allow_auto_topic_creation(version < 4),
         ),
+        ApiKey::FindCoordinator => bytes(version, find_coordinator::request(version, 0)),
         ApiKey::ApiVersions => bytes(version, api_versions::request()),
         // Only validated, as a mutated count may well ask for thousands of partitions.
         ApiKey::CreateTopics => {

@@ -119,22 +119,20 @@ impl LogDirectory {
         })))
     }
 
-    /// Checks every batch of a directory that is not in use, and gives up what is damaged. Returns
-    /// a line for each thing given up.
-    pub async fn repair(core: &Core, path: &Path, options: StoreOptions) -> Result<Vec<String>> {
-        let disk = Disk::new(core, path, options.direct, None);
+    /// Checks every batch of a directory that is not in use, and gives up what is damaged. Adds
+    /// a line to `report` for each thing given up, also if it fails later.
+    pub async fn repair(core: &Core, path: &Path, report: &mut Vec<String>) -> Result<()> {
+        // Through the page cache, which every file system takes.
+        let disk = Disk::new(core, path, false, None);
         if Layout::read(&disk).await?.is_none() {
             return Err(StorageError::refused(path, "it holds no data of Klamm's"));
         }
         let (_lock, layout) = claim(&disk).await?;
         let layout = layout.unwrap_or_default();
-        let mut report = Vec::new();
         for shard in 0..layout.shards {
-            let mut lines = Vec::new();
-            repair(&disk, layout.files(shard), layout.shards, &mut lines).await?;
-            report.extend(lines);
+            repair(&disk, layout.files(shard), layout.shards, report).await?;
         }
-        Ok(report)
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {

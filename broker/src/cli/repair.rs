@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use klamm_runtime::{CoreOptions, process};
-use klamm_storage::{LogDirectory, StoreOptions};
+use klamm_storage::LogDirectory;
 
 use super::sources::Sources;
 
@@ -18,17 +18,17 @@ pub fn run(sources: &Sources) -> Result<()> {
             name: "klamm-repair".to_owned(),
             cpu: None,
         };
-        let options = StoreOptions {
-            // Equally durable, and it works on every file system.
-            direct: false,
-            ..StoreOptions::default()
-        };
         let directory = path.clone();
-        let repair = async move |core| LogDirectory::repair(&core, &directory, options).await;
+        let (outcome, lines) = host.block_on(core, async move |core| {
+            let mut lines = Vec::new();
+            let outcome = LogDirectory::repair(&core, &directory, &mut lines).await;
+            (outcome, lines)
+        })?;
         let mut out = io::stdout();
-        match host.block_on(core, repair)? {
-            Ok(lines) if lines.is_empty() => writeln!(out, "{path:?}: nothing is damaged")?,
-            Ok(lines) => writeln!(out, "{}\n{path:?}: repaired", lines.join("\n"))?,
+        lines.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+        match outcome {
+            Ok(()) if lines.is_empty() => writeln!(out, "{path:?}: nothing is damaged")?,
+            Ok(()) => writeln!(out, "{path:?}: repaired")?,
             // A dead disk must not keep the others from being repaired.
             Err(error) => {
                 writeln!(io::stderr(), "{error}")?;

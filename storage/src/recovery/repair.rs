@@ -33,6 +33,7 @@ pub(crate) async fn repair(
     shards: usize,
     report: &mut Vec<String>,
 ) -> Result<()> {
+    let earlier_lines = report.len();
     let mut give_up_journal = |error| match error {
         StorageError::Damaged { path, detail } => {
             report.push(format!(
@@ -50,7 +51,7 @@ pub(crate) async fn repair(
             Vec::new()
         }
     };
-    if !report.is_empty() {
+    if report.len() > earlier_lines {
         adopt_directories(disk, files.shard, shards, &mut logs).await?;
     }
     for log in &mut logs {

@@ -41,13 +41,13 @@ fn assert_offline(rig: &Rig, base_offset: i64) {
 /// The repair reports `lost`, the log is then `expected`, and a second repair finds nothing.
 #[track_caller]
 fn assert_repairs(rig: &Rig, lost: &str, expected: &str) {
-    let report = rig.repair().join("\n");
+    let report = rig.repair().unwrap().join("\n");
     assert!(report.contains(lost), "{report}");
     rig.run(WorstPowerLoss, async |life| {
         life.write(&life.log(0), "+", SMALL).await;
     });
     assert_eq!(rig.recovered(0), format!("{expected}+"));
-    assert_eq!(rig.repair(), [""; 0]);
+    assert_eq!(rig.repair().unwrap(), [""; 0]);
 }
 
 #[test]
@@ -176,10 +176,7 @@ fn a_later_format_version_is_refused_untouched() {
         *checksum = crc32c::crc32c(covered).to_be_bytes();
         disk.write(path, &contents);
         assert!(rig.refusal().contains("format version 2"));
-        let options = rig.options.clone();
-        let repair =
-            async |core| klamm_storage::LogDirectory::repair(&core, ROOT.as_ref(), options).await;
-        assert!(rig.machine.run(repair).unwrap().is_err());
+        assert!(rig.repair().is_err());
         assert_eq!(disk.read(path), Some(contents));
     }
 }

@@ -121,10 +121,13 @@ impl Rig {
         outcome.expect_err("the start is refused").to_string()
     }
 
-    pub fn repair(&self) -> Vec<String> {
-        let options = self.options.clone();
-        let repair = async |core| LogDirectory::repair(&core, ROOT.as_ref(), options).await;
-        let report = self.machine.run(repair).unwrap().unwrap();
+    pub fn repair(&self) -> Result<Vec<String>, StorageError> {
+        let repair = async |core| {
+            let mut report = Vec::new();
+            LogDirectory::repair(&core, ROOT.as_ref(), &mut report).await?;
+            Ok(report)
+        };
+        let report = self.machine.run(repair).expect("no crash");
         self.machine.crash(Crash::WorstPowerLoss);
         report
     }

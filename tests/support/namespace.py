@@ -21,7 +21,7 @@ class Namespace:
         if self._holder.stdout.readline() != "ready\n":
             raise Failure("this test needs user namespaces, and the machine refuses them")
         self.pid = self._holder.pid
-        self.enter = ["nsenter", f"--target={self.pid}", "--user", f"--{kind}", "--preserve-credentials"]
+        self.enter: list[str] = ["nsenter", f"--target={self.pid}", "--user", f"--{kind}", "--preserve-credentials"]
         """Put before a command, runs it inside."""
 
     def run(self, *command: str | Path) -> None:

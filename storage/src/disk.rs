@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use klamm_runtime::local::Signal;
-use klamm_runtime::{BLOCK_BYTES, Core, DirectoryEntry, Durability, File, OpenOptions};
+use klamm_runtime::{BLOCK_BYTES, Core, DirectoryEntry, Durability, File, Instant, OpenOptions};
 
 use crate::error::{Result, StorageError};
 
@@ -32,6 +32,8 @@ pub(crate) struct Disk {
     /// Whether operations wait for space. Starting and stopping do not.
     patient: Cell<bool>,
     full: Cell<bool>,
+    /// When it last stopped being full.
+    freed: Cell<Option<Instant>>,
     waiting_for_space: Cell<usize>,
     failure: RefCell<Option<StorageError>>,
 }
@@ -47,6 +49,7 @@ impl Disk {
             reserve: reserve.map(|name| root.join(name)),
             patient: Cell::new(false),
             full: Cell::new(false),
+            freed: Cell::new(None),
             waiting_for_space: Cell::new(0),
             failure: RefCell::new(None),
         }
@@ -67,6 +70,10 @@ impl Disk {
 
     pub fn is_full(&self) -> bool {
         self.full.get()
+    }
+
+    pub fn was_full_within(&self, span: Duration) -> bool {
+        (self.freed.get()).is_some_and(|freed| self.core.now() - freed < span)
     }
 
     pub fn check(&self) -> Result<()> {
@@ -137,6 +144,22 @@ impl Disk {
         .await
     }
 
+    /// As [`Self::run`], but refused on a full disk instead of waiting for space.
+    pub async fn run_if_room<T>(
+        &self,
+        path: &Path,
+        operation: impl AsyncFn() -> io::Result<T>,
+    ) -> Result<T> {
+        if !self.is_full() {
+            let done = self.run_unless(ErrorKind::StorageFull, path, operation);
+            match done.await? {
+                Some(value) => return Ok(value),
+                None => self.release_reserve().await,
+            }
+        }
+        Err(StorageError::Full)
+    }
+
     async fn release_reserve(&self) {
         if !self.full.replace(true) {
             tracing::warn!(
@@ -172,6 +195,7 @@ impl Disk {
         {
             self.release_reserve().await;
         } else if self.waiting_for_space.get() == 0 && self.full.replace(false) {
+            self.freed.set(Some(self.core.now()));
             tracing::info!("{:?} has space again", self.root);
         }
         Ok(())

@@ -88,6 +88,10 @@ impl Producers {
         Ok(None)
     }
 
+    pub fn knows(&self, producer_id: i64) -> bool {
+        self.0.contains_key(&producer_id)
+    }
+
     /// Notes a batch that is in the log, at the offsets in its header.
     pub fn record(&mut self, header: &Header, now_ms: i64) {
         if header.producer_id < 0 {

@@ -1,11 +1,16 @@
 //! Gives a checked batch its offsets and puts it on the log's tail.
 
+use std::time::Duration;
+
 use klamm_protocol::batch::{CheckedBatch, Header};
 
 use super::{Log, State};
 use crate::error::{AppendError, StorageError};
 use crate::journal::JournalKind;
 use crate::segment::{Segment, Summary};
+
+/// Long enough for the logs that a full disk refused to have been created.
+const OVERTAKING_SPAN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
@@ -53,7 +58,12 @@ impl Log {
                 duplicate: true,
             });
         }
-        if store.disk().is_full() {
+        // An unknown producer may start at any sequence. But this batch may have been sent behind
+        // one that a full disk refused, and that one could never be appended after it.
+        let may_overtake = store.disk().was_full_within(OVERTAKING_SPAN)
+            && batch.header.base_sequence > 0
+            && !state.facts.producers.knows(batch.header.producer_id);
+        if store.disk().is_full() || may_overtake {
             return Err(StorageError::Full.into());
         }
 

@@ -1,8 +1,12 @@
 //! How a log is created, checkpointed, closed and deleted.
 
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use bytes::Bytes;
 use klamm_protocol::id;
+use klamm_runtime::{Durability, OpenOptions};
 use uuid::Uuid;
 
 use super::{Log, State};
@@ -34,7 +38,12 @@ impl Log {
         if !name.fits_file_system() {
             return Err(StorageError::refused(&directory, "its name is too long"));
         }
-        if !disk.create_directory(&directory).await? {
+        // Waiting for space here would hold up later metadata, such as the deletion that frees some.
+        let make = async || match disk.core.create_directory(&directory).await {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            made => made.map(|()| true),
+        };
+        if !disk.run_if_room(&directory, make).await? {
             // Recovery would take whatever segments are there for this log's.
             let entries = disk.list(&directory).await?;
             if entries
@@ -49,7 +58,12 @@ impl Log {
             }
         }
         let serial = store.note_new_directory();
-        write_topic_id(store, &directory, name.topic_id).await?;
+        let (path, contents) = topic_id_file(&directory, name.topic_id);
+        let write = async || {
+            let file = disk.core.open(&path, OpenOptions::CREATE).await?;
+            (file.write_at(0, vec![contents.clone()], Durability::Unsynced)).await
+        };
+        disk.run_if_room(&path, write).await?;
 
         store.check_open()?;
         let state = LogState::empty(store.next_log_id(), name, store.core().wall_clock_ms());
@@ -161,7 +175,8 @@ impl Log {
         };
         disk.write_file(&directory.join(EPOCHS_FILE), epochs.into())
             .await?;
-        write_topic_id(&self.0.store, directory, self.0.name.topic_id).await?;
+        let (path, contents) = topic_id_file(directory, self.0.name.topic_id);
+        disk.write_file(&path, contents).await?;
         if end_offset > 0 {
             disk.write_file(&FileKind::Snapshot.path(directory, end_offset), snapshot)
                 .await?;
@@ -195,11 +210,8 @@ impl Log {
     }
 }
 
-async fn write_topic_id(store: &Shared, directory: &std::path::Path, topic_id: Uuid) -> Result<()> {
+/// The file's path, and its contents, which always have one length.
+fn topic_id_file(directory: &Path, topic_id: Uuid) -> (PathBuf, Bytes) {
     let contents = format!("{TOPIC_ID_PREFIX}{}", id::to_text(topic_id));
-    store
-        .disk()
-        .write_file(&directory.join(TOPIC_ID_FILE), contents.into())
-        .await
-        .map(drop)
+    (directory.join(TOPIC_ID_FILE), contents.into())
 }

@@ -185,12 +185,21 @@ impl Life {
     }
 
     pub async fn create_with_id(&self, partition: i32, id: u128, config: LogConfig) -> Log {
+        self.try_create(partition, id, config).await.unwrap()
+    }
+
+    pub async fn try_create(
+        &self,
+        partition: i32,
+        id: u128,
+        config: LogConfig,
+    ) -> Result<Log, StorageError> {
         let name = LogName {
             topic: TOPIC.to_owned(),
             partition,
             topic_id: Uuid::from_u128(id),
         };
-        self.store(partition).create(name, config).await.unwrap()
+        self.store(partition).create(name, config).await
     }
 
     pub async fn create(&self, partition: i32, config: LogConfig) -> Log {

@@ -1,5 +1,8 @@
 //! What storage holds on to: disk space and descriptors.
 
+use std::time::Duration;
+
+use klamm_protocol::batch::Builder;
 use klamm_sim_machine::Crash::{Kill, PowerLoss};
 use klamm_storage::{AppendError, LogConfig, StorageError};
 
@@ -31,6 +34,30 @@ fn a_full_disk_refuses_records_serves_reads_and_recovers_by_itself() {
             assert_eq!(rig.recovered(0), "a".repeat(count) + "b");
         });
     }
+}
+
+#[test]
+fn a_full_disk_refuses_a_new_log_and_no_batch_overtakes_a_refused_one() {
+    let batch =
+        |id, sequence| checked(Builder::new().producer(id, 0, sequence).push(1, None, None));
+    Rig::new(0).run(Kill, async move |life| {
+        let log = life.create(0, LogConfig::default()).await;
+        life.core.sleep(A_WHILE).await;
+        life.machine.disk().set_free_bytes(Some(0));
+        let refused = life.try_create(1, 1, LogConfig::default()).await;
+        assert_eq!(refused.err(), Some(StorageError::Full));
+        let full = Err(AppendError::Storage(StorageError::Full));
+        assert_eq!(log.append(&batch(7, 0), 0), full);
+
+        life.machine.disk().set_free_bytes(None);
+        life.core.sleep(Duration::from_secs(2)).await;
+        life.create(1, LogConfig::default()).await;
+        assert_eq!(log.append(&batch(7, 1), 0), full);
+        log.append(&batch(7, 0), 0).unwrap();
+        log.append(&batch(7, 1), 0).unwrap();
+        life.core.sleep(A_WHILE).await;
+        log.append(&batch(8, 5), 0).unwrap();
+    });
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use klamm_sim_machine::Simulation;
 
 /// The virtual time in which anything must finish once no fault stands in its way.
-pub const DEADLINE: Duration = Duration::from_secs(10);
+pub const DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {

@@ -21,6 +21,8 @@ use crate::verdict::{Checked, Judge, require};
 const PORT: u16 = 9092;
 const MEMORY_BYTES: u64 = 1 << 30;
 const OPEN_FILES: u64 = 1 << 16;
+/// A start may wait for room to write its journal.
+const FULL_DISK_SPELL: Duration = Duration::from_secs(1);
 /// Time for a checkpoint, and then for two sweeps of idle logs.
 const IDLE: Duration = Duration::from_secs(45);
 
@@ -91,7 +93,11 @@ impl Node {
             let stop = async { _ = stopped.await };
             klamm::node::run(host, core, Arc::new(settings), resources, ready, stop).await
         });
-        (self.judge).expect(simulation, "starting", || ready.get() || task.has_ended())?;
+        let started = || ready.get() || task.has_ended();
+        if !self.judge.watch(simulation, FULL_DISK_SPELL, started)? {
+            self.faults.free_disk();
+        }
+        self.judge.expect(simulation, "starting", started)?;
         if !ready.get() {
             return self.assess(&task).map(|()| None);
         }
@@ -109,7 +115,7 @@ impl Node {
         match task.take_output() {
             Some(Err(error)) => {
                 require!(
-                    !error.to_string().contains("is damaged"),
+                    !error.to_string().contains("damaged"),
                     FalseDamage,
                     "{error}"
                 );

@@ -56,11 +56,12 @@ impl Role for Producer {
         }
         let listing = client.listing().await?;
         let cluster = client.cluster.clone();
-        (self.queues).retain(|partition, _| !cluster.history.borrow().may_be_deleted(partition.0));
+        let is_kept = |it: &PartitionId| !cluster.history.borrow().may_be_deleted(it.0);
+        self.queues.retain(|partition, _| is_kept(partition));
         let mut targets = self.unfinished();
         let is_retry = !targets.is_empty();
         if !is_retry {
-            targets = listing.partitions().collect();
+            targets = listing.partitions().filter(is_kept).collect();
             for _ in client.random.between(1..=4)..targets.len() as u64 {
                 targets.remove(client.random.index(targets.len()));
             }

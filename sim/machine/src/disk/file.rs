@@ -1,6 +1,7 @@
 //! The seam's operations on an open file, and the checks of the seam's rules for them.
 
 use std::any::Any;
+use std::future::ready;
 use std::io::{self, ErrorKind};
 use std::mem::take;
 use std::ops::Range;
@@ -56,11 +57,6 @@ impl SimulatedFile {
     }
 
     fn request(&self, kind: Kind, range: Range<u64>) -> Request {
-        assert!(
-            self.options.write || !kind.changes_disk() || kind == Kind::Sync,
-            "{kind:?} on {:?}, which is open for reading",
-            self.descriptor.path
-        );
         Request {
             range,
             ..Request::new(kind, &self.descriptor.path)
@@ -73,6 +69,9 @@ impl SimulatedFile {
         range: Range<u64>,
         effect: impl FnOnce(&Disk, &SharedInode) -> io::Result<T> + 'static,
     ) -> Operation<'static, T> {
+        if kind.changes_disk() && !self.options.write {
+            return invalid();
+        }
         let inode = Arc::clone(&self.descriptor.inode);
         self.disk.for_process(&self.descriptor.process, || {
             let request = self.request(kind, range);
@@ -80,16 +79,16 @@ impl SimulatedFile {
         })
     }
 
-    fn check_write(&self, range: &Range<u64>, parts: &[Bytes], writing: &[Range<u64>]) {
+    fn accepts(&self, position: u64, parts: &[Bytes]) -> bool {
         let aligned = |part: &Bytes| {
             let address = part.as_ptr().addr();
             part.is_empty() || (address | part.len()).is_multiple_of(BLOCK_BYTES)
         };
-        assert!(
-            !self.options.direct || range.start.is_multiple_of(BLOCK) && parts.iter().all(aligned),
-            "a direct write to {range:?} of {:?} is not aligned",
-            self.descriptor.path
-        );
+        let is_aligned = position.is_multiple_of(BLOCK) && parts.iter().all(aligned);
+        self.options.write && (is_aligned || !self.options.direct)
+    }
+
+    fn check_write(&self, range: &Range<u64>, writing: &[Range<u64>]) {
         let own = blocks(range);
         assert!(
             !(writing.iter()).any(|other| own.start.max(other.start) < own.end.min(other.end)),
@@ -97,6 +96,10 @@ impl SimulatedFile {
             self.descriptor.path
         );
     }
+}
+
+fn invalid<T: 'static>() -> Operation<'static, T> {
+    Box::pin(ready(Err(ErrorKind::InvalidInput.into())))
 }
 
 fn blocks(range: &Range<u64>) -> Range<u64> {
@@ -150,6 +153,9 @@ impl FileBackend for SimulatedFile {
         parts: Vec<Bytes>,
         durability: Durability,
     ) -> Operation<'_, ()> {
+        if !self.accepts(position, &parts) {
+            return invalid();
+        }
         let range = position..position + parts.iter().map(Bytes::len).sum::<usize>() as u64;
         let kind = match durability {
             Durability::Unsynced => Kind::Write,
@@ -157,7 +163,7 @@ impl FileBackend for SimulatedFile {
         };
         let shared = Arc::clone(&self.descriptor.inode);
         self.disk.for_process(&self.descriptor.process, || {
-            self.check_write(&range, &parts, &locked(&shared).writing);
+            self.check_write(&range, &locked(&shared).writing);
             locked(&shared).writing.push(blocks(&range));
             let request = self.request(kind, range.clone());
             self.disk.submit(request, move |disk, fate| {

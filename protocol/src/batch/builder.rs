@@ -106,6 +106,10 @@ impl Builder {
         self
     }
 
+    pub(super) fn reserve(&mut self, records_bytes: usize) {
+        self.bytes.reserve_exact(records_bytes);
+    }
+
     /// Adds a record of another batch, with the next offset of this one.
     pub(super) fn push_record(&mut self, record: &Record<'_>) {
         self.start_record(record.timestamp, record.content.len());

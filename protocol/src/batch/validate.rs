@@ -10,8 +10,8 @@ use bytes::Bytes;
 use super::header::{LENGTH_AT, LOG_APPEND_TIME, MAGIC, MAGIC_AT, PREFIX_BYTES};
 use super::scan::scan;
 use super::{BatchError, Builder, HEADER_BYTES, Header, NO_TIMESTAMP, checksum_holds};
-use crate::ErrorCode;
 use crate::codec::{Codec, CodecError, Decompressor, Levels};
+use crate::{ErrorCode, varint};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 /// The least that the length of a batch of any magic can be.
@@ -190,15 +190,24 @@ impl Validator {
             ..sent
         };
         let payload = &records[HEADER_BYTES..];
+        let decompressed_before = self.decompressed_bytes();
         let survey = self.survey(&header, payload, sent.is_log_append_time(), limits, now_ms)?;
         let log_append_time = limits.log_append_time.then_some(now_ms);
 
         let codec = limits.codec.unwrap_or(sent_codec);
         let checked = if codec != sent_codec || !survey.offsets_in_order {
+            let plain_bytes = match sent_codec {
+                Codec::None => payload.len(),
+                _ => (self.decompressed_bytes() - decompressed_before) as usize,
+            };
+            if codec == Codec::None {
+                // Before a copy is made, which could be a thousand times what was sent.
+                check_size(HEADER_BYTES + plain_bytes, limits)?;
+            }
             let (header, bytes) = self
-                .rebuild(&header, payload, codec, limits)?
+                .rebuild(&header, payload, plain_bytes, codec, limits)?
                 .finish_at(log_append_time);
-            check_size(&header, limits)?;
+            check_size(header.size_bytes, limits)?;
             CheckedBatch { header, bytes }
         } else {
             header.max_timestamp = log_append_time.unwrap_or(survey.max_timestamp);
@@ -293,6 +302,7 @@ impl Validator {
         &mut self,
         header: &Header,
         payload: &[u8],
+        plain_bytes: usize,
         codec: Codec,
         limits: &Limits,
     ) -> Result<Builder, Rejection> {
@@ -305,6 +315,8 @@ impl Validator {
                 header.base_sequence,
             )
             .transactional(header.is_transactional());
+        // Growing by doubling would take twice the memory. A corrected offset may be longer.
+        builder.reserve(plain_bytes + header.record_count as usize * varint::MAX_32_BYTES);
         scan(
             header,
             payload,
@@ -367,7 +379,7 @@ fn check_header(batch: &[u8], version: i16, limits: &Limits) -> Result<Header, R
     if header.base_offset != 0 {
         return Err(Rejection::BaseOffset);
     }
-    check_size(&header, limits)?;
+    check_size(header.size_bytes, limits)?;
     if !checksum_holds(batch) {
         return Err(Rejection::Corrupt);
     }
@@ -383,8 +395,8 @@ fn check_header(batch: &[u8], version: i16, limits: &Limits) -> Result<Header, R
     Ok(header)
 }
 
-fn check_size(header: &Header, limits: &Limits) -> Result<(), Rejection> {
-    let (size_bytes, limit_bytes) = (header.size_bytes, limits.max_batch_bytes);
+fn check_size(size_bytes: usize, limits: &Limits) -> Result<(), Rejection> {
+    let limit_bytes = limits.max_batch_bytes;
     if size_bytes > limit_bytes {
         return Err(Rejection::TooLarge {
             size_bytes,

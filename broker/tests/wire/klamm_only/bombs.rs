@@ -79,7 +79,7 @@ fn record_start(zeros: usize) -> Vec<u8> {
     [varint(fields.len() + zeros), fields].concat()
 }
 
-/// Two batches, valid but for their size, of this many MiB: one giant record, and many of 1 MiB.
+/// Two batches of this many MiB: one giant record, and many of 1 MiB, whose offsets the broker has to correct.
 fn bombs(codec: Codec, mebibytes: usize) -> [Bytes; 2] {
     let (one, zeros) = (batches::of(&["a"]), vec![0; MIB]);
     let giant = repeated(codec, &record_start(mebibytes * MIB), &zeros, mebibytes);
@@ -131,44 +131,53 @@ fn a_decompression_bomb_costs_only_its_own_batch() {
 }
 
 #[test]
-fn batches_just_under_the_limit_do_not_add_up_when_they_are_converted() {
-    const BATCHES: i32 = 8;
-    let mut target = Target::start(&["num.shards=1"]);
-    let topic =
-        target
-            .client
-            .create_topic("topic", BATCHES, &[("compression.type", "uncompressed")]);
-    let both = bombs(Codec::Zstd, 60);
-    let request = produce::request(&topic, (0..BATCHES).zip(both.into_iter().cycle()));
-    assert_eq!(
-        produce::offsets(&target.client.call(&request)),
-        [Err(MessageTooLarge); BATCHES as usize]
-    );
-    target.assert_unharmed(192 * MIB);
+fn a_batch_that_would_be_too_large_uncompressed_is_not_copied() {
+    let mut target = Target::start(&[]);
+    let topic = target
+        .client
+        .create_topic("topic", 1, &[("compression.type", "uncompressed")]);
+    let [_, many] = bombs(Codec::Zstd, 60);
+    assert_eq!(target.client.produce(&topic, 0, many), Err(MessageTooLarge));
+    target.assert_unharmed(32 * MIB);
 }
 
 #[test]
-fn others_are_served_in_the_middle_of_a_request_full_of_bombs() {
-    const BATCHES: i32 = 100;
+fn batches_just_under_the_limit_are_converted_one_at_a_time() {
+    const BATCHES: i32 = 6;
     let mut target = Target::start(&["num.shards=1"]);
-    let topic = target.client.create_topic("topic", BATCHES, &[]);
-    let [_, many] = bombs(Codec::Zstd, 60);
-    let mut client = target.broker.connect();
-    let pending = client.send(&produce::request(
+    let topic = target.client.create_topic(
+        "topic",
+        BATCHES,
+        &[("compression.type", "lz4"), ("compression.lz4.level", "1")],
+    );
+    let request = produce::request(
         &topic,
-        (0..BATCHES).map(|partition| (partition, many.clone())),
-    ));
-    // The first batch shows that the broker has begun; the last is still to come when others have had their turn.
-    wait_for("the first batch", || {
-        (target.client.end_offset(&topic, 0) == Ok(60)).then_some(())
-    });
-    target.assert_serving();
-    assert_eq!(target.client.end_offset(&topic, BATCHES - 1), Ok(0));
+        (0..BATCHES).zip(bombs(Codec::Zstd, 60).into_iter().cycle()),
+    );
     assert_eq!(
-        produce::offsets(&client.receive(pending)),
+        produce::offsets(&target.client.call(&request)),
         [Ok(0); BATCHES as usize]
     );
-    target.assert_unharmed(32 * MIB);
+    target.assert_unharmed(256 * MIB);
+}
+
+#[test]
+fn a_request_full_of_bombs_holds_up_neither_others_nor_a_stop() {
+    // Nearly 300 GB to decompress.
+    const BATCHES: usize = 5000;
+    let mut target = Target::start(&["num.shards=1"]);
+    let topic = target.client.create_topic("topic", 2, &[]);
+    let [_, many] = bombs(Codec::Zstd, 60);
+    let mut batches = vec![(0, many); BATCHES];
+    batches.push((1, batches::of(&["last"])));
+    let mut client = target.broker.connect();
+    client.send(&produce::request(&topic, batches));
+    wait_for("the first batch", || {
+        (target.client.end_offset(&topic, 0) != Ok(0)).then_some(())
+    });
+    target.assert_serving();
+    assert_eq!(target.client.end_offset(&topic, 1), Ok(0));
+    target.assert_unharmed(160 * MIB);
 }
 
 #[test]

@@ -4,9 +4,12 @@ use crate::batches::sequenced;
 use crate::prelude::*;
 use crate::produce::{offsets, request};
 
-/// Sends each (epoch, first sequence, record count) from one producer to a new topic, and gives the log's end.
+/// Epoch, first sequence and record count.
+type Batch = (i16, i32, usize);
+
+/// Sends each batch from one producer to a new topic, and gives the log's end.
 #[track_caller]
-fn check(steps: &[((i16, i32, usize), Outcome<i64>)]) -> i64 {
+fn check(steps: &[(Batch, Outcome<i64>)]) -> i64 {
     let (_broker, mut client) = start();
     let topic = client.create_topic("topic", 1, &[]);
     let producer = client.new_producer();

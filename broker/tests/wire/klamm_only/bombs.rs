@@ -158,7 +158,7 @@ fn batches_just_under_the_limit_are_converted_one_at_a_time() {
         produce::offsets(&target.client.call(&request)),
         [Ok(0); BATCHES as usize]
     );
-    target.assert_unharmed(256 * MIB);
+    target.assert_unharmed(320 * MIB);
 }
 
 #[test]

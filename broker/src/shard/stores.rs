@@ -35,11 +35,22 @@ impl Stores {
     ) -> Result<Self, StorageError> {
         let opening = directories.iter().map(|it| Store::open(core, it, shard));
         let stores = try_join_all(opening).await?;
-        let mut unclaimed = BTreeMap::new();
+        let mut unclaimed = BTreeMap::<_, (usize, Log)>::new();
         for (index, store) in stores.iter().enumerate() {
             for log in store.logs() {
                 let key = (log.name().topic_id, log.name().partition);
-                if let Some((other, log)) = unclaimed.insert(key, (index, log)) {
+                let Some((other, earlier)) = unclaimed.insert(key, (index, log.clone())) else {
+                    continue;
+                };
+                // A creation that failed in one directory, and was done again in another, may have
+                // reached the disk all the same.
+                let is_unused = |log: &Log| log.end_offset() == 0 && log.failure().is_none();
+                if is_unused(&earlier) {
+                    earlier.delete().await?;
+                } else if is_unused(&log) {
+                    log.delete().await?;
+                    unclaimed.insert(key, (other, earlier));
+                } else {
                     let LogName {
                         topic, partition, ..
                     } = log.name();

@@ -116,8 +116,9 @@ impl Segment {
             .disk()
             .read(&self.path(FileKind::Log), file, range.start, length)
             .await?;
+        // A truncation may have cut the file meanwhile, and its successor written there.
+        self.check_present()?;
         if bytes.len() < length {
-            self.check_present()?;
             return Err(self.damaged(format!("it ends before position {}", range.end)));
         }
         Ok(bytes)

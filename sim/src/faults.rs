@@ -129,7 +129,10 @@ impl Faults {
 
     fn arm_error(&self, within: u64) {
         let failure = Effect::Fail(ErrorKind::Other);
-        let rule = self.machine.disk().rule(failure, self.aim(within));
+        // A failed sync loses unsynced bytes, as a power loss does.
+        let (mut aimed, may_lose) = (self.aim(within), self.loses_power);
+        let chosen = move |next: &Request| aimed(next) && (may_lose || next.kind != Kind::Sync);
+        let rule = self.machine.disk().rule(failure, chosen);
         self.errors.borrow_mut().push(rule);
     }
 
@@ -202,7 +205,7 @@ impl Faults {
     }
 
     /// Kills the process if it still runs, perhaps cuts the power, and mends the disk. Says
-    /// whether the power was cut.
+    /// whether unsynced bytes may be lost.
     pub fn end_life(&self) -> bool {
         let crash = self.random.weighted(&[
             (3, Crash::Kill),
@@ -212,7 +215,8 @@ impl Faults {
         self.machine.crash(crash);
         let cut = crash != Crash::Kill;
         self.judge.count(if cut { "power losses" } else { "kills" });
-        self.judge.add("disk errors", self.disk_has_failed().into());
+        let has_failed = self.disk_has_failed();
+        self.judge.add("disk errors", has_failed.into());
         let cut_short = self.starting.replace(true);
         self.judge.add("starts cut short", cut_short.into());
         let torn = self.machine.disk().torn_writes();
@@ -222,6 +226,6 @@ impl Faults {
         self.free_disk();
         self.was_full.set(false);
         self.born.set(self.machine.crashes());
-        cut
+        cut || has_failed && self.loses_power
     }
 }

@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use klamm_runtime::local::Signal;
-use klamm_runtime::{BLOCK_BYTES, Core, DirectoryEntry, Durability, File, Instant, OpenOptions};
+use klamm_runtime::{
+    Advice, BLOCK_BYTES, Core, DirectoryEntry, Durability, File, Instant, OpenOptions,
+};
 
 use crate::error::{Result, StorageError};
 
@@ -260,6 +262,13 @@ impl Disk {
             .map_err(|error| self.fail(StorageError::io(path, &error)))?;
         // Another task's sync of this file may have been told of the error instead.
         self.check()
+    }
+
+    /// Has later reads show what the disk holds. After a failed sync, Linux keeps the pages that it
+    /// gave up on in its cache, where a restarted process would take them for written.
+    pub async fn drop_cache(&self, path: &Path, file: &File) -> Result<()> {
+        self.run(path, async || file.advise(Advice::DropCache).await)
+            .await
     }
 
     pub async fn sync_directory(&self, path: &Path) -> Result<()> {

@@ -54,6 +54,7 @@ impl<'a> Reader<'a> {
             let file = file.ok_or_else(|| StorageError::damaged(&path, "it has vanished"))?;
             // Recovery acts on what it reads, so a power cut must not take it back.
             disk.sync(&path, &file).await?;
+            disk.drop_cache(&path, &file).await?;
             let head = disk.read(&path, &file, 0, WriteHeader::BYTES).await?;
             let first_sequence =
                 WriteHeader::parse(&head, replay.nonce).map(|header| header.sequence);

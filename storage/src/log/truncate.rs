@@ -37,6 +37,8 @@ impl Log {
         self.make_all_durable().await?;
         disk.wait_until(&disk.progress, || self.0.state.borrow().pending.is_empty())
             .await?;
+        // A flush that began after this would bring the old end back when it finished.
+        self.0.state.borrow_mut().unsynced_records = 0;
 
         let (offset, doomed) = {
             let state = self.0.state.borrow();
@@ -66,7 +68,6 @@ impl Log {
                 ..state.appended
             };
             (state.appended, state.committed, state.durable) = (end, end, end);
-            state.unsynced_records = 0;
             state.recorded_base_offset = summary.base_offset;
             // The start may lie inside the first batch that goes.
             state.start_offset = state.start_offset.min(end_offset);

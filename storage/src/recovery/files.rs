@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use klamm_runtime::{Advice, OpenOptions};
+use klamm_runtime::OpenOptions;
 use uuid::Uuid;
 
 use crate::disk::Disk;
@@ -102,8 +102,7 @@ pub(super) async fn settle(disk: &Disk, path: &Path, size: u64) -> Result<()> {
     disk.cut(path, &file, size).await?;
     disk.sync(path, &file).await?;
     if disk.direct {
-        disk.run(path, async || file.advise(Advice::DropCache).await)
-            .await?;
+        disk.drop_cache(path, &file).await?;
     }
     Ok(())
 }

@@ -145,6 +145,7 @@ pub(super) async fn extend(
     let Some(file) = disk.open(&path, OpenOptions::READ).await? else {
         return Ok(());
     };
+    disk.drop_cache(&path, &file).await?;
     let read = async |position, length| disk.read(&path, &file, position, length).await;
     let now_ms = disk.core.wall_clock_ms();
     scan(

@@ -245,8 +245,13 @@ impl FileBackend for SimulatedFile {
         })
     }
 
-    fn advise(&self, _: Advice) -> Operation<'_, ()> {
-        self.atomic(Kind::Advise, 0..0, |_, _| Ok(()))
+    fn advise(&self, advice: Advice) -> Operation<'_, ()> {
+        self.atomic(Kind::Advise, 0..0, move |_, inode| {
+            if advice == Advice::DropCache {
+                locked(inode).drop_cache();
+            }
+            Ok(())
+        })
     }
 
     fn descriptor(&self) -> Arc<dyn Any + Send + Sync> {

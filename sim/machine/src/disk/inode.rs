@@ -36,6 +36,7 @@ pub(super) struct Inode {
     durable: Content,
     pending: VecDeque<Pending>,
     next_sequence: u64,
+    has_failed_sync: bool,
     /// Whether data has been cut off since a sync last began.
     pub was_cut: bool,
     /// The blocks of each write in flight.
@@ -93,10 +94,21 @@ impl Inode {
 
     /// As on Linux, data whose write-back failed stays visible, and no later sync writes it.
     pub fn fail_sync(&mut self, point: u64) {
+        self.has_failed_sync = true;
         self.pending.retain(|pending| {
             let is_data = matches!(pending.change, Change::Sectors(..));
             pending.synced || pending.sequence >= point || !is_data
         });
+    }
+
+    /// Takes back what [`Self::fail_sync`] gave up on. Unsynced changes stay.
+    pub fn drop_cache(&mut self) {
+        if std::mem::take(&mut self.has_failed_sync) {
+            self.visible = self.durable.clone();
+            for pending in &self.pending {
+                pending.change.apply(&mut self.visible);
+            }
+        }
     }
 
     pub fn lose_power(&mut self, survival: &Survival<'_>) {

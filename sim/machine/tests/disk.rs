@@ -193,10 +193,9 @@ fn two_writes_to_one_block_are_caught() {
 }
 
 #[test]
-#[should_panic(expected = "is not aligned")]
-fn an_unaligned_direct_write_is_caught() {
+fn an_unaligned_direct_write_is_refused() {
     Simulation::new(0).machine("one").run(async |core| {
         let file = core.open(FILE.as_ref(), OpenOptions::CREATE.direct(true));
-        write(&file.await.unwrap(), 0, "a", Unsynced).await;
+        assert!(!write(&file.await.unwrap(), 0, "a", Unsynced).await);
     });
 }

@@ -1,7 +1,6 @@
 """Samples a running process with Linux's perf."""
 
 import contextlib
-import signal
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,13 +17,15 @@ def record(pid: int, path: Path) -> Iterator[None]:
     with subprocess.Popen(["perf", "record", *options], stdin=pipe, stdout=pipe, stderr=pipe, text=True) as perf:
         assert perf.stdin
         assert perf.stdout
+        assert perf.stderr
         try:
             # It answers once it is sampling.
             print("enable", file=perf.stdin, flush=True)
             perf.stdout.readline()
             yield
         finally:
-            perf.send_signal(signal.SIGINT)
-            _, errors = perf.communicate()
-    if perf.returncode not in (0, -signal.SIGINT):
+            # Closing its control pipe before it has ended would leave the file unfinished.
+            print("stop", file=perf.stdin, flush=True)
+            errors = perf.stderr.read()
+    if perf.returncode != 0:
         raise Failure(f"perf record failed:\n{errors}")

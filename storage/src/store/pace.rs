@@ -60,7 +60,7 @@ impl Pace {
         let pace = Self {
             options: options.clone(),
             latency: Cell::new(f64::INFINITY),
-            bytes_per_second: Cell::new(1e9),
+            bytes_per_second: Cell::new(2e9),
             bypass_bytes: Cell::new(options.bypass_bytes.unwrap_or(MAX_BYPASS_BYTES).max(1)),
             run_bytes: Cell::new(0),
             round: Cell::new(1),
@@ -117,9 +117,15 @@ impl Pace {
         self.latency
             .update(|latency| (latency * 1.0001).min(seconds));
         if bytes >= LARGE_WRITE_BYTES {
+            // Write-behind takes as much of the disk meanwhile as the journal does.
+            let seen = 2.0 * bytes as f64 / seconds;
             self.bytes_per_second
-                .update(|rate| 0.95 * rate + 0.05 * bytes as f64 / seconds);
+                .update(|rate| 0.99 * rate + 0.01 * seen);
         }
+        self.set_bypass_bytes();
+    }
+
+    fn set_bypass_bytes(&self) {
         if self.options.bypass_bytes.is_none() {
             let level = (self.latency.get() * self.bytes_per_second.get()) as u64;
             self.bypass_bytes
@@ -134,6 +140,11 @@ impl Pace {
 
     pub fn note_bypassed(&self, bytes: u64) {
         self.note_journaled(bytes.div_ceil(BYPASSED_BYTES_PER_JOURNAL_BYTE));
+        // Only the journal measures the disk, so after a slow spell it has to be tried again.
+        if self.bypass_bytes() < MAX_BYPASS_BYTES && self.options.bypass_bytes.is_none() {
+            self.bytes_per_second.update(|rate| rate * 1.0001);
+            self.set_bypass_bytes();
+        }
     }
 
     pub(super) fn checkpoint_bytes(&self) -> u64 {

@@ -18,7 +18,7 @@ pub mod queue;
 mod real;
 mod time;
 
-pub use buffer::{AlignedBuffer, BLOCK_BYTES};
+pub use buffer::{AlignedBuffer, BLOCK_BYTES, MAX_BUFFER_BYTES, release_spare_buffers};
 pub use file::{Advice, DirectoryEntry, Durability, File, FileLock, FileRange, OpenOptions};
 pub use handle::{Core, CoreOptions, Host, Priority};
 pub use net::{Connection, Listener, Socket, SocketOptions};

@@ -107,11 +107,13 @@ pub async fn direct_files(core: &Core, directory: &Path) {
         }
     };
     let data = pattern(1030 * BLOCK_BYTES);
-    let mut buffer = AlignedBuffer::with_capacity(data.len());
-    buffer.append(&data);
-    let starts = (0..data.len()).step_by(BLOCK_BYTES);
-    let blocks = starts.map(|start| buffer.share(start..start + BLOCK_BYTES));
-    let written = file.write_at(0, blocks.collect(), Durability::Synchronous);
+    let blocks = data.chunks(BLOCK_BYTES).map(|block| {
+        let mut buffer = AlignedBuffer::with_capacity(BLOCK_BYTES);
+        buffer.append(block);
+        buffer.share(0..BLOCK_BYTES)
+    });
+    let blocks: Vec<_> = blocks.collect();
+    let written = file.write_at(0, blocks.clone(), Durability::Synchronous);
     written.await.unwrap();
 
     // The file now ends inside a block.
@@ -133,7 +135,7 @@ pub async fn direct_files(core: &Core, directory: &Path) {
     }
 
     // A finished write replaces what the cache held.
-    let second = buffer.share(BLOCK_BYTES..2 * BLOCK_BYTES);
+    let second = blocks[1].clone();
     let written = file.write_at(0, vec![second.clone()], Durability::Unsynced);
     written.await.unwrap();
     assert!(cached.read_at(0, BLOCK_BYTES).await.unwrap() == second);

@@ -4,6 +4,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use klamm_runtime::release_spare_buffers;
+
 use super::Shared;
 use crate::error::Result;
 use crate::log::Log;
@@ -75,6 +77,7 @@ impl Shared {
                 }
                 self.core().yield_if_needed().await;
             }
+            release_spare_buffers(self.warm.len() == 0);
         }
     }
 

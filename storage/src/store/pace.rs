@@ -11,6 +11,10 @@ const MIN_BYPASS_BYTES: u64 = 32 * KIB;
 const MAX_BYPASS_BYTES: u64 = 256 * KIB;
 /// A journal write of this size measures the disk's bandwidth rather than its latency.
 const LARGE_WRITE_BYTES: u64 = 256 * KIB;
+/// The measure of bandwidth reflects about this much of the latest large writes.
+const MEASURED_BYTES: f64 = (256 * MIB) as f64;
+/// Over this many bytes that skip the journal, the disk is supposed to have become much faster.
+const DOUBT_BYTES: f64 = (4096 * MIB) as f64;
 
 const MIN_RUN_BYTES: u64 = 4 * BLOCK_BYTES as u64;
 const MAX_RUN_BYTES: u64 = MIB;
@@ -38,9 +42,9 @@ pub(super) enum Admission {
 
 pub(crate) struct Pace {
     options: StoreOptions,
-    /// The fastest recent journal write, in seconds, and the bandwidth of large ones.
+    /// The fastest recent journal write, in seconds, and the pace of large ones.
     latency: Cell<f64>,
-    bytes_per_second: Cell<f64>,
+    seconds_per_byte: Cell<f64>,
     bypass_bytes: Cell<u64>,
     run_bytes: Cell<u64>,
     /// Counts checkpoints, from 1.
@@ -60,7 +64,7 @@ impl Pace {
         let pace = Self {
             options: options.clone(),
             latency: Cell::new(f64::INFINITY),
-            bytes_per_second: Cell::new(2e9),
+            seconds_per_byte: Cell::new(0.5e-9),
             bypass_bytes: Cell::new(options.bypass_bytes.unwrap_or(MAX_BYPASS_BYTES).max(1)),
             run_bytes: Cell::new(0),
             round: Cell::new(1),
@@ -117,17 +121,19 @@ impl Pace {
         self.latency
             .update(|latency| (latency * 1.0001).min(seconds));
         if bytes >= LARGE_WRITE_BYTES {
-            // Write-behind takes as much of the disk meanwhile as the journal does.
-            let seen = 2.0 * bytes as f64 / seconds;
-            self.bytes_per_second
-                .update(|rate| 0.99 * rate + 0.01 * seen);
+            // Write-behind takes as much of the disk meanwhile as the journal does. Times are
+            // averaged and not rates, since a throttled disk does most writes fast and stalls a few.
+            let seen = seconds / (2 * bytes) as f64;
+            let weight = (bytes as f64 / MEASURED_BYTES).min(1.0);
+            self.seconds_per_byte
+                .update(|mean| mean + weight * (seen - mean));
         }
         self.set_bypass_bytes();
     }
 
     fn set_bypass_bytes(&self) {
         if self.options.bypass_bytes.is_none() {
-            let level = (self.latency.get() * self.bytes_per_second.get()) as u64;
+            let level = (self.latency.get() / self.seconds_per_byte.get()) as u64;
             self.bypass_bytes
                 .set(level.clamp(MIN_BYPASS_BYTES, MAX_BYPASS_BYTES));
         }
@@ -142,7 +148,8 @@ impl Pace {
         self.note_journaled(bytes.div_ceil(BYPASSED_BYTES_PER_JOURNAL_BYTE));
         // Only the journal measures the disk, so after a slow spell it has to be tried again.
         if self.bypass_bytes() < MAX_BYPASS_BYTES && self.options.bypass_bytes.is_none() {
-            self.bytes_per_second.update(|rate| rate * 1.0001);
+            self.seconds_per_byte
+                .update(|mean| mean * (1.0 - bytes as f64 / DOUBT_BYTES).max(0.5));
             self.set_bypass_bytes();
         }
     }
@@ -204,5 +211,30 @@ impl Pace {
         } else {
             Admission::Go
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Two gigabytes in writes of 1 MiB, of which every twentieth also stalls.
+    fn write(pace: &Pace, stall: Duration) {
+        for index in 0..2000 {
+            pace.note_synchronous_write(4 * KIB, Duration::from_micros(150));
+            let stall = stall * u32::from(index % 20 == 0);
+            pace.note_synchronous_write(MIB, Duration::from_micros(800) + stall);
+        }
+    }
+
+    #[test]
+    fn the_bypass_follows_the_sustained_rate_and_recovers_after_a_slow_spell() {
+        let pace = Pace::new(&StoreOptions::default());
+        write(&pace, Duration::ZERO);
+        assert_eq!(pace.bypass_bytes(), MAX_BYPASS_BYTES);
+        write(&pace, Duration::from_millis(90));
+        assert!(pace.bypass_bytes() < 64 * KIB);
+        (0..8192).for_each(|_| pace.note_bypassed(MIB));
+        assert_eq!(pace.bypass_bytes(), MAX_BYPASS_BYTES);
     }
 }

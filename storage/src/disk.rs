@@ -5,6 +5,7 @@
 //! before recovery has run.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -17,6 +18,7 @@ use klamm_runtime::{
 
 use crate::error::{Result, StorageError};
 
+pub(crate) const COPY_BYTES: usize = 1 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// Linux's `ENFILE` and `EMFILE`, which pass once connections close.
@@ -37,6 +39,8 @@ pub(crate) struct Disk {
     /// When it last stopped being full.
     freed: Cell<Option<Instant>>,
     waiting_for_space: Cell<usize>,
+    /// The writes that acknowledgements wait for: how many began at each time.
+    awaited: RefCell<BTreeMap<Instant, usize>>,
     failure: RefCell<Option<StorageError>>,
 }
 
@@ -53,6 +57,7 @@ impl Disk {
             full: Cell::new(false),
             freed: Cell::new(None),
             waiting_for_space: Cell::new(0),
+            awaited: RefCell::default(),
             failure: RefCell::new(None),
         }
     }
@@ -76,6 +81,27 @@ impl Disk {
 
     pub fn was_full_within(&self, span: Duration) -> bool {
         (self.freed.get()).is_some_and(|freed| self.core.now() - freed < span)
+    }
+
+    /// Runs a write that acknowledgements wait for, and says how long it took.
+    pub async fn time<T>(&self, write: impl Future<Output = T>) -> (T, Duration) {
+        let started = self.core.now();
+        *self.awaited.borrow_mut().entry(started).or_default() += 1;
+        let output = write.await;
+        let mut awaited = self.awaited.borrow_mut();
+        match awaited.get_mut(&started) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(awaited.remove(&started)),
+        }
+        (output, self.core.now() - started)
+    }
+
+    /// The age of the oldest such write. Waiting for space is no stall.
+    pub fn stalled_for(&self) -> Duration {
+        let oldest = self.awaited.borrow().keys().next().copied();
+        let since = oldest.map(|oldest| oldest.max(self.freed.get().unwrap_or(oldest)));
+        let since = since.filter(|_| !self.is_full());
+        since.map_or(Duration::ZERO, |since| self.core.now() - since)
     }
 
     pub fn check(&self) -> Result<()> {
@@ -297,6 +323,26 @@ impl Disk {
             .await?;
         self.cut(path, &file, length).await?;
         Ok(file)
+    }
+
+    /// Makes `to` a synced copy of the first `limit` bytes of `from`. Its name is not synced.
+    pub async fn copy(&self, from: &Path, limit: u64, to: &Path) -> Result<()> {
+        let source = self.open(from, OpenOptions::READ).await?;
+        let source = source.ok_or_else(|| StorageError::damaged(from, "it is missing"))?;
+        self.remove_file(to).await?;
+        let target = self.create(to, false).await?;
+        let mut position = 0;
+        loop {
+            let length = (limit - position).min(COPY_BYTES as u64) as usize;
+            let bytes = self.read(from, &source, position, length).await?;
+            if bytes.is_empty() {
+                return self.sync(to, &target).await;
+            }
+            let at = position;
+            position += bytes.len() as u64;
+            self.write(to, &target, at, vec![bytes], Durability::Unsynced)
+                .await?;
+        }
     }
 
     /// Replaces a file in the root, atomically and durably.

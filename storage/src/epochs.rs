@@ -32,6 +32,15 @@ impl Epochs {
         }
     }
 
+    /// Notes a batch at the end of the log. A later epoch in which this replica led, but wrote
+    /// nothing, gives way to it.
+    pub fn record(&mut self, epoch: i32, base_offset: i64) {
+        if self.latest() != Some(epoch) {
+            self.truncate_to(base_offset);
+            self.begin(epoch, base_offset);
+        }
+    }
+
     /// The nearest epoch at or below `epoch`, and the offset at which the next one began.
     pub fn end_of(&self, epoch: i32, log_end_offset: i64) -> Option<(i32, i64)> {
         if self.latest() == Some(epoch) {

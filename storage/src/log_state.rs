@@ -21,6 +21,12 @@ pub(crate) struct Facts {
     pub start_offset: i64,
     /// A log that recovers to less than this has lost acknowledged records.
     pub promised_offset: i64,
+    /// At or below the partition's high watermark.
+    pub high_watermark: i64,
+    /// Records may have been acknowledged that are not synced.
+    pub relaxed: bool,
+    /// A crash while relaxed, or a repair, may have taken acknowledged records.
+    pub suspect: bool,
     /// The file that recovery found damaged, and how. It stays until a repair.
     pub damage: Option<(String, String)>,
     pub epochs: Epochs,
@@ -40,7 +46,7 @@ pub(crate) struct LogState {
 impl Facts {
     /// Notes a batch at the end of the log.
     pub fn record(&mut self, header: &Header, now_ms: i64) {
-        self.epochs.begin(header.leader_epoch, header.base_offset);
+        self.epochs.record(header.leader_epoch, header.base_offset);
         self.producers.record(header, now_ms);
     }
 }
@@ -55,6 +61,9 @@ impl LogState {
                 deleted: false,
                 start_offset: 0,
                 promised_offset: 0,
+                high_watermark: 0,
+                relaxed: false,
+                suspect: false,
                 damage: None,
                 epochs: Epochs::default(),
                 producers: Producers::default(),
@@ -87,6 +96,9 @@ impl LogState {
         out.put_u8(facts.deleted.into());
         out.put_i64(facts.start_offset);
         out.put_i64(facts.promised_offset);
+        out.put_i64(facts.high_watermark);
+        out.put_u8(facts.relaxed.into());
+        out.put_u8(facts.suspect.into());
         put_list(out, facts.damage.iter(), |out, (file, detail)| {
             put_text(out, file);
             put_text(out, detail);
@@ -110,6 +122,9 @@ impl LogState {
                 deleted: input.try_get_u8()? != 0,
                 start_offset: input.try_get_i64()?,
                 promised_offset: input.try_get_i64()?,
+                high_watermark: input.try_get_i64()?,
+                relaxed: input.try_get_u8()? != 0,
+                suspect: input.try_get_u8()? != 0,
                 damage: get_list::<_, Vec<_>>(input, damage)?.pop(),
                 epochs: Epochs::decode(input)?,
                 producers: Producers::decode(input)?,

@@ -63,14 +63,17 @@ pub(crate) enum FileKind {
     OffsetIndex,
     TimeIndex,
     Snapshot,
+    /// A segment's shorter copy, until it has replaced the segment.
+    Swap,
 }
 
 impl FileKind {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 5] = [
         Self::Log,
         Self::OffsetIndex,
         Self::TimeIndex,
         Self::Snapshot,
+        Self::Swap,
     ];
 
     fn extension(self) -> &'static str {
@@ -79,6 +82,7 @@ impl FileKind {
             Self::OffsetIndex => "index",
             Self::TimeIndex => "timeindex",
             Self::Snapshot => "snapshot",
+            Self::Swap => "log.swap",
         }
     }
 

@@ -239,6 +239,7 @@ fn not_appended(index: i32, error: AppendError, log_start_offset: i64) -> Outcom
         AppendError::OutOfOrderSequence { .. } => ErrorCode::OutOfOrderSequenceNumber,
         AppendError::StaleProducerEpoch { .. } => ErrorCode::InvalidProducerEpoch,
         AppendError::LargerThanSegment => ErrorCode::RecordListTooLarge,
+        AppendError::Unsound => ErrorCode::CorruptMessage,
         // Its text names files, which is for the operator and not for clients.
         AppendError::Storage(error) => return Outcome::failed(index, super::error_code(error)),
     };

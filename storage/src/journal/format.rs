@@ -93,6 +93,8 @@ pub(crate) enum Entry {
     Start(i64),
     /// Everything below this offset is on disk, partly by writes that skipped the journal.
     Promise(i64),
+    /// From here on the log may acknowledge records without a sync.
+    Relaxed,
 }
 
 impl Entry {
@@ -108,6 +110,7 @@ impl Entry {
             Self::State => (2, 0, 0),
             Self::Start(offset) => (3, offset, 0),
             Self::Promise(offset) => (4, offset, 0),
+            Self::Relaxed => (5, 0, 0),
         };
         let mut bytes = [0; Self::BYTES];
         let mut out = &mut bytes[..];
@@ -135,6 +138,7 @@ impl Entry {
             2 => Self::State,
             3 => Self::Start(offset),
             4 => Self::Promise(offset),
+            5 => Self::Relaxed,
             _ => return Err(Malformed),
         };
         Ok((log, entry, get_slice(input)?))

@@ -1,8 +1,8 @@
-//! Gives a checked batch its offsets and puts it on the log's tail.
+//! Puts batches on the log's tail: a producer's under new offsets, a leader's as they are.
 
 use std::time::Duration;
 
-use klamm_protocol::batch::{CheckedBatch, Header};
+use klamm_protocol::batch::{CheckedBatch, Header, checksum_holds, split};
 
 use super::{Log, State};
 use crate::error::{AppendError, StorageError};
@@ -72,26 +72,59 @@ impl Log {
             leader_epoch: state.facts.epochs.latest().unwrap_or(0),
             ..batch.header
         };
-        if state
-            .active()
-            .is_full(&header, &state.config, state.max_segment_age_ms(), now_ms)
-        {
-            self.roll(state, now_ms);
-        }
-        let chunk_bytes = store.pace.chunk_bytes();
-        state
-            .active()
-            .append(&header, &batch.bytes, &state.config, chunk_bytes, now_ms);
-        state.facts.record(&header, now_ms);
-        state.appended.offset = header.last_offset() + 1;
-        state.appended.bytes += header.size_bytes as u64;
-        store.queue_commit(self, state.journal_kind());
+        self.push(state, &header, &batch.bytes, now_ms);
         Ok(Appended {
             base_offset: header.base_offset,
             end_offset: state.appended.offset,
             max_timestamp: header.max_timestamp,
             duplicate: false,
         })
+    }
+
+    /// Copies whole batches from a leader, with their offsets and epochs: all of them or none.
+    pub fn append_replicated(&self, batches: &[u8], now_ms: i64) -> Result<(), AppendError> {
+        let state = &mut *self.0.state.borrow_mut();
+        self.check_open(state)?;
+        assert!(!state.truncating, "nothing is appended during a truncation");
+        if self.0.store.disk().is_full() {
+            return Err(StorageError::Full.into());
+        }
+        let (mut offset, mut sound_bytes) = (state.appended.offset, 0);
+        for (header, batch) in split(batches) {
+            if header.base_offset != offset || header.leader_epoch < 0 || !checksum_holds(batch) {
+                break;
+            }
+            offset = header.last_offset() + 1;
+            sound_bytes += batch.len();
+        }
+        if sound_bytes < batches.len() {
+            return Err(AppendError::Unsound);
+        }
+        for (header, batch) in split(batches) {
+            self.push(state, &header, batch, now_ms);
+        }
+        Ok(())
+    }
+
+    /// Appends `batch` under the offsets and leader epoch of `header`.
+    #[inline]
+    fn push(&self, state: &mut State, header: &Header, batch: &[u8], now_ms: i64) {
+        let store = &self.0.store;
+        let age_ms = state.max_segment_age_ms();
+        if state
+            .active()
+            .is_full(header, &state.config, age_ms, now_ms)
+        {
+            self.roll(state, now_ms);
+        }
+        let chunk_bytes = store.pace.chunk_bytes();
+        state
+            .active()
+            .append(header, batch, &state.config, chunk_bytes, now_ms);
+        state.facts.record(header, now_ms);
+        state.appended.offset = header.last_offset() + 1;
+        state.appended.bytes += header.size_bytes as u64;
+        store.queue_commit(self, state.journal_kind());
     }
 
     /// Starts a new segment. Its file is made by its first write.

@@ -48,7 +48,8 @@ impl Log {
         }
         let bytes = state.appended.bytes - state.committed.bytes;
         let kind = state.journal_kind();
-        if kind == JournalKind::Unsynced {
+        if kind == JournalKind::Unsynced && bytes > 0 {
+            self.record_relaxation(state);
             state.unsynced_records += state.appended.offset - state.committed.offset;
         }
         state.committed = state.appended;
@@ -73,6 +74,21 @@ impl Log {
             if self.needs_upkeep(state) {
                 store.queue_upkeep(self);
             }
+        }
+    }
+
+    /// Before the first record is acknowledged without a sync, recovery must be able to tell.
+    fn record_relaxation(&self, state: &mut State) {
+        if !std::mem::replace(&mut state.facts.relaxed, true) {
+            let (lane, log) = (
+                self.0.store.lane(JournalKind::Synced),
+                self.generation(state),
+            );
+            let sequence = lane.append(log, Entry::Relaxed, 0, [], Some(self.clone()));
+            state.pending.push_back(Pending {
+                end: state.committed,
+                route: Route::Journal(JournalKind::Synced, sequence),
+            });
         }
     }
 
@@ -138,7 +154,8 @@ impl Log {
         let log = self.clone();
         self.0.store.core().spawn(async move {
             // After a failure, which the store reports, the commit stays pending for good.
-            if log.write_targets(&targets, write).await.is_ok() {
+            let writing = log.write_targets(&targets, write);
+            if log.0.store.disk().time(writing).await.0.is_ok() {
                 log.finish_direct_write(end, route);
             }
         });

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::{Log, State};
 use crate::error::{Result, StorageError};
-use crate::journal::Entry;
+use crate::journal::{Entry, JournalKind};
 use crate::log_state::LogState;
 use crate::names::{
     DELETED_SUFFIX, EPOCHS_FILE, FileKind, LogName, STRAY_SUFFIX, TOPIC_ID_FILE, TOPIC_ID_PREFIX,
@@ -112,12 +112,13 @@ impl Log {
         let _turn = self.0.maintenance.take().await;
         self.0.store.disk().check()?;
         let recorded = {
-            let state = self.0.state.borrow();
+            let state = &mut *self.0.state.borrow_mut();
             if state.facts.deleted {
                 return Ok(None);
             }
+            state.facts.relaxed &= state.journal_kind() == JournalKind::Unsynced;
             Recorded {
-                encoded: self.encode(&state),
+                encoded: self.encode(state),
                 generation: state.facts.generation,
                 base_offset: state.active().base_offset,
             }

@@ -272,6 +272,37 @@ impl Log {
             .end_of(leader_epoch, state.appended.offset)
     }
 
+    /// The leader epoch of the last batch.
+    pub fn last_epoch(&self) -> Option<i32> {
+        self.epoch_at(self.end_offset() - 1)
+    }
+
+    /// Only checkpoints record it, so after a crash the hint is an earlier one.
+    pub fn note_high_watermark(&self, offset: i64) {
+        self.0.state.borrow_mut().facts.high_watermark = offset;
+    }
+
+    pub fn high_watermark_hint(&self) -> i64 {
+        let state = self.0.state.borrow();
+        state
+            .facts
+            .high_watermark
+            .min(state.durable.offset)
+            .max(state.start_offset)
+    }
+
+    /// Whether a crash found it acknowledging without a sync, or a repair has changed it. This
+    /// lasts, over restarts too, until [`Self::note_loss_reported`].
+    pub fn may_have_lost_records(&self) -> bool {
+        self.0.state.borrow().facts.suspect
+    }
+
+    pub fn note_loss_reported(&self) {
+        if std::mem::take(&mut self.0.state.borrow_mut().facts.suspect) {
+            self.0.store.hasten_checkpoint();
+        }
+    }
+
     pub fn epoch_at(&self, offset: i64) -> Option<i32> {
         self.0.state.borrow().facts.epochs.at(offset)
     }

@@ -1,13 +1,14 @@
-//! Cuts the end off a log.
+//! Cuts the end off a log, or empties it.
 //!
 //! The log is first made wholly durable. Its shorter state then goes to the journal under a new
 //! generation, which voids all of its earlier entries, and last the files are cut and synced. After
 //! a crash in between, recovery scans on and finds the log as it was, or shorter.
 
 use std::ops::ControlFlow;
+use std::rc::Rc;
 
-use super::{Log, Progress};
-use crate::error::Result;
+use super::{Log, Progress, State};
+use crate::error::{Result, StorageError};
 use crate::journal::Entry;
 use crate::names::FileKind;
 use crate::producers::Producers;
@@ -16,7 +17,8 @@ use crate::segment::{Segment, Summary};
 
 impl Log {
     /// Drops the batch that holds `offset` and all later ones, but nothing below the log's start.
-    /// Nothing may be appended until it returns. File ranges read earlier may end early.
+    /// Nothing may be appended until it returns. File ranges read earlier may end early, unless the
+    /// cut is below the high watermark, where consumers may be reading.
     pub async fn truncate_to(&self, offset: i64) -> Result<()> {
         let _turn = self.0.maintenance.take().await;
         {
@@ -35,10 +37,7 @@ impl Log {
     async fn truncate_in_turn(&self, offset: i64) -> Result<()> {
         let (store, disk) = (&self.0.store, self.0.store.disk());
         self.make_all_durable().await?;
-        disk.wait_until(&disk.progress, || self.0.state.borrow().pending.is_empty())
-            .await?;
-        // A flush that began after this would bring the old end back when it finished.
-        self.0.state.borrow_mut().unsynced_records = 0;
+        self.finish_commits().await?;
 
         let (offset, doomed) = {
             let state = self.0.state.borrow();
@@ -52,11 +51,103 @@ impl Log {
             )
         };
         let (summary, producers) = self.replay_until(&doomed[0], offset).await?;
-        for segment in &doomed {
+        let path = |kind: FileKind| kind.path(&self.0.directory, summary.base_offset);
+        let replaces = summary.extent.end_offset < self.high_watermark_hint();
+        if replaces {
+            // Pages that are queued in a socket change when their file is cut.
+            disk.copy(
+                &path(FileKind::Log),
+                summary.extent.size,
+                &path(FileKind::Swap),
+            )
+            .await?;
+        }
+        self.replace_end(&doomed, summary, |state| {
+            let end_offset = summary.extent.end_offset;
+            // The start may lie inside the first batch that goes.
+            state.start_offset = state.start_offset.min(end_offset);
+            let facts = &mut state.facts;
+            facts.start_offset = facts.start_offset.min(end_offset);
+            facts.epochs.truncate_to(end_offset);
+            facts.producers.truncate_to(end_offset, producers);
+        })
+        .await?;
+        if replaces {
+            // A reader may have opened the old file meanwhile.
+            let interim = Rc::clone(self.0.state.borrow().active());
+            interim.retire().await;
+            disk.rename(&path(FileKind::Swap), &path(FileKind::Log))
+                .await?;
+            let segment = Segment::new(&store.resources, &self.0.directory, interim.summary());
+            *self
+                .0
+                .state
+                .borrow_mut()
+                .segments
+                .back_mut()
+                .expect("a log has a segment") = segment;
+        }
+        self.tidy().await
+    }
+
+    /// Empties the log, also a damaged one, and starts it at `start_offset`. Nothing may be appended
+    /// until it returns. After a crash before that, the log may hold a part of what it held.
+    pub async fn reset(&self, start_offset: i64) -> Result<()> {
+        let store = &self.0.store;
+        let _turn = self.0.maintenance.take().await;
+        store.check_open()?;
+        if self.0.state.borrow().facts.deleted {
+            return Err(StorageError::Gone);
+        }
+        self.0.state.borrow_mut().truncating = true;
+        let result = self.reset_in_turn(start_offset).await;
+        self.0.state.borrow_mut().truncating = false;
+        result
+    }
+
+    async fn reset_in_turn(&self, start_offset: i64) -> Result<()> {
+        self.commit(false);
+        self.finish_commits().await?;
+        let doomed = Vec::from_iter(self.0.state.borrow().segments.iter().cloned());
+        let summary = Summary::empty(start_offset, self.0.store.core().wall_clock_ms());
+        self.replace_end(&doomed, summary, |state| {
+            state.start_offset = start_offset;
+            state.damage = None;
+            let facts = &mut state.facts;
+            facts.start_offset = start_offset;
+            facts.damage = None;
+            facts.epochs = Default::default();
+            facts.producers = Default::default();
+        })
+        .await?;
+        // Removed rather than cut, for the sake of ranges in flight.
+        let path = FileKind::Log.path(&self.0.directory, start_offset);
+        self.0.store.disk().remove_file(&path).await?;
+        self.tidy().await
+    }
+
+    async fn finish_commits(&self) -> Result<()> {
+        let disk = self.0.store.disk();
+        disk.wait_until(&disk.progress, || self.0.state.borrow().pending.is_empty())
+            .await?;
+        // A flush that began after this would bring the old end back when it finished.
+        self.0.state.borrow_mut().unsynced_records = 0;
+        Ok(())
+    }
+
+    /// Puts a segment as `summary` describes it in place of `doomed`, the log's last ones, and
+    /// records that with what `adjust` changes.
+    async fn replace_end(
+        &self,
+        doomed: &[Rc<Segment>],
+        summary: Summary,
+        adjust: impl FnOnce(&mut State),
+    ) -> Result<()> {
+        let store = &self.0.store;
+        for segment in doomed {
             segment.retire().await;
         }
-
-        let (recorded, summaries) = {
+        let recorded = {
             let state = &mut *self.0.state.borrow_mut();
             state.segments.truncate(state.segments.len() - doomed.len());
             state
@@ -69,23 +160,22 @@ impl Log {
             };
             (state.appended, state.committed, state.durable) = (end, end, end);
             state.recorded_base_offset = summary.base_offset;
-            // The start may lie inside the first batch that goes.
-            state.start_offset = state.start_offset.min(end_offset);
-            let facts = &mut state.facts;
-            facts.generation += 1;
-            facts.start_offset = facts.start_offset.min(end_offset);
-            facts.promised_offset = end_offset;
-            facts.epochs.truncate_to(end_offset);
-            facts.producers.truncate_to(end_offset, producers);
-            let recorded = store.record(self.generation(state), Entry::State, &self.encode(state));
-            (
-                recorded,
-                Vec::from_iter(state.segments.iter().map(|segment| segment.summary())),
-            )
+            state.facts.generation += 1;
+            state.facts.promised_offset = end_offset;
+            state.facts.high_watermark = state.facts.high_watermark.min(end_offset);
+            adjust(state);
+            store.record(self.generation(state), Entry::State, &self.encode(state))
         };
-        recorded.await?;
         self.0.changed_since_open.set(true);
-        tidy(disk, &self.0.directory, &summaries).await
+        recorded.await
+    }
+
+    async fn tidy(&self) -> Result<()> {
+        let summaries = {
+            let segments = &self.0.state.borrow().segments;
+            Vec::from_iter(segments.iter().map(|segment| segment.summary()))
+        };
+        tidy(self.0.store.disk(), &self.0.directory, &summaries).await
     }
 
     /// The segment and the log's producers as they were before the batch that holds `offset`.

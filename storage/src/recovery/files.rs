@@ -71,8 +71,8 @@ pub(super) async fn tidy_listed(
                     disk.remove_file(&path).await?;
                 }
             }
-            Ok(_) => {}
-            Err(_) => {
+            Ok(_) if kind != FileKind::Swap => {}
+            _ => {
                 disk.remove_file(&path).await?;
                 // A snapshot from the last clean stop does no harm if it comes back.
                 removed |= kind != FileKind::Snapshot || offset > end_offset;

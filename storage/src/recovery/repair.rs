@@ -9,22 +9,19 @@ use std::ops::Range;
 use std::path::Path;
 
 use klamm_protocol::id;
-use klamm_runtime::{Durability, OpenOptions};
+use klamm_runtime::OpenOptions;
 
 use super::files::{list, tidy_listed};
 use super::recover_from;
 use super::scan_on::extend;
 use crate::checkpoint_file::Checkpoint;
-use crate::disk::Disk;
+use crate::disk::{COPY_BYTES, Disk};
 use crate::error::{Result, StorageError};
 use crate::log_state::LogState;
 use crate::names::{
     FileKind, LogName, StoreFiles, TOPIC_ID_FILE, TOPIC_ID_PREFIX, parse_directory_name, shard_of,
 };
-use crate::options::MIB;
 use crate::segment::Summary;
-
-const COPY_BYTES: usize = MIB as usize;
 
 /// Repairs one store of `shards`, and adds a line to `report` for each thing given up.
 pub(crate) async fn repair(
@@ -53,6 +50,7 @@ pub(crate) async fn repair(
     };
     if report.len() > earlier_lines {
         adopt_directories(disk, files.shard, shards, &mut logs).await?;
+        logs.iter_mut().for_each(|log| log.facts.suspect = true);
     }
     for log in &mut logs {
         rebuild(disk, log, report).await?;
@@ -151,6 +149,7 @@ async fn rebuild(disk: &Disk, log: &mut LogState, report: &mut Vec<String>) -> R
     let extents = |log: &LogState| Vec::from_iter(log.segments.iter().map(|each| each.extent));
     if log.facts.damage.is_some() || extents(log) != extents(&rebuilt) {
         let facts = &mut rebuilt.facts;
+        facts.suspect = true;
         facts.start_offset = start_offset.max(rebuilt.segments[0].base_offset);
         facts.epochs.advance_start(facts.start_offset);
         *log = rebuilt;
@@ -188,20 +187,8 @@ async fn keep_copy(disk: &Disk, from: &Path, size: u64, to: &Path) -> Result<boo
         }
         position += bytes.len() as u64;
     }
-
-    let target = disk.create(to, false).await?;
-    let mut position = 0;
-    loop {
-        let bytes = disk.read(from, &source, position, COPY_BYTES).await?;
-        let length = bytes.len() as u64;
-        if length == 0 {
-            disk.sync(to, &target).await?;
-            disk.sync_directory(to.parent().unwrap_or(&disk.root))
-                .await?;
-            return Ok(true);
-        }
-        disk.write(to, &target, position, vec![bytes], Durability::Unsynced)
-            .await?;
-        position += length;
-    }
+    disk.copy(from, u64::MAX, to).await?;
+    disk.sync_directory(to.parent().unwrap_or(&disk.root))
+        .await?;
+    Ok(true)
 }

@@ -72,6 +72,7 @@ fn apply(logs: &mut Logs, log: LogGeneration, entry: Entry, mut payload: &[u8]) 
         (Entry::Promise(offset), Some(facts)) => {
             facts.promised_offset = facts.promised_offset.max(offset);
         }
+        (Entry::Relaxed, Some(facts)) => facts.relaxed = true,
         (Entry::Data { .. }, _) | (_, None) => {}
     }
     Ok(())

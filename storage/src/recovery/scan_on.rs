@@ -21,6 +21,7 @@ pub(super) async fn recover_log(disk: &Disk, mut log: LogState, crashed: bool) -
     if listing.is_empty() {
         disk.create_directory(&directory).await?;
     }
+    log.facts.suspect |= std::mem::take(&mut log.facts.relaxed) && crashed;
     if log.facts.damage.is_some() {
         return Ok(log);
     }

@@ -110,11 +110,10 @@ impl Shared {
                 self.send_promises();
             }
 
-            let started = self.core().now();
-            if let Some(finished) = lane.journal.write_next(disk).await? {
+            let (finished, took) = disk.time(lane.journal.write_next(disk)).await;
+            if let Some(finished) = finished? {
                 if kind == JournalKind::Synced {
-                    self.pace
-                        .note_synchronous_write(finished.bytes, self.core().now() - started);
+                    self.pace.note_synchronous_write(finished.bytes, took);
                 }
                 self.pace.note_journaled(finished.bytes);
                 finished.waiters.iter().for_each(Log::settle);

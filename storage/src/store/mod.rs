@@ -9,6 +9,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use klamm_runtime::local::{Signal, Turn};
@@ -170,6 +171,11 @@ impl Store {
     /// All logs, oldest first. Recovered ones have the default settings until they are configured.
     pub fn logs(&self) -> Vec<Log> {
         self.0.logs()
+    }
+
+    /// How long acknowledgements have been waiting for one write.
+    pub fn stalled_for(&self) -> Duration {
+        self.0.disk().stalled_for()
     }
 
     /// The memory that holds records, written or not.

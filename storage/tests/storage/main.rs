@@ -5,5 +5,6 @@ mod damage;
 mod durability;
 mod reads;
 mod recovery;
+mod replica;
 mod rig;
 mod space;

@@ -180,7 +180,7 @@ pub fn checked(builder: &mut Builder) -> CheckedBatch {
 }
 
 impl Life {
-    fn store(&self, partition: i32) -> &Store {
+    pub fn store(&self, partition: i32) -> &Store {
         &self.stores[shard_of(TOPIC, partition, self.stores.len())]
     }
 

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -91,4 +92,5 @@ pub trait SocketBackend {
     }
     fn send_file<'a>(&'a self, range: &'a FileRange) -> Operation<'a, ()>;
     fn shutdown(&self);
+    fn release(self: Rc<Self>) -> io::Result<Connection>;
 }

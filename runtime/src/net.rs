@@ -113,6 +113,11 @@ impl Socket {
         self.0.send_file(range).await
     }
 
+    /// Gives the connection up, for another core to adopt. Fails if this is not the last clone.
+    pub fn release(self) -> io::Result<Connection> {
+        self.0.release()
+    }
+
     /// Ends both directions, and with them any wait on this socket.
     pub fn shutdown(&self) {
         self.0.shutdown();

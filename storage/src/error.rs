@@ -60,7 +60,7 @@ pub enum AppendError {
     StaleProducerEpoch { current: i16, got: i16 },
     #[error("the batch is larger than segment.bytes")]
     LargerThanSegment,
-    #[error("the leader's batches are cut, fail their checksums or do not continue the log")]
+    #[error("the leader's batches are cut, fail their checksums or overlap the log")]
     Unsound,
     #[error(transparent)]
     Storage(#[from] StorageError),

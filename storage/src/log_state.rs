@@ -2,6 +2,8 @@
 //!
 //! Every segment byte that a recorded state describes has been synced.
 
+use std::collections::BTreeMap;
+
 use bytes::{Buf, BufMut};
 use klamm_protocol::batch::Header;
 use uuid::Uuid;
@@ -27,6 +29,8 @@ pub(crate) struct Facts {
     pub relaxed: bool,
     /// A crash while relaxed, or a repair, may have taken acknowledged records.
     pub suspect: bool,
+    /// During recovery only: where the journal says that offsets jump, and to what.
+    pub gaps: BTreeMap<i64, i64>,
     /// The file that recovery found damaged, and how. It stays until a repair.
     pub damage: Option<(String, String)>,
     pub epochs: Epochs,
@@ -64,6 +68,7 @@ impl LogState {
                 high_watermark: 0,
                 relaxed: false,
                 suspect: false,
+                gaps: BTreeMap::new(),
                 damage: None,
                 epochs: Epochs::default(),
                 producers: Producers::default(),
@@ -125,6 +130,7 @@ impl LogState {
                 high_watermark: input.try_get_i64()?,
                 relaxed: input.try_get_u8()? != 0,
                 suspect: input.try_get_u8()? != 0,
+                gaps: BTreeMap::new(),
                 damage: get_list::<_, Vec<_>>(input, damage)?.pop(),
                 epochs: Epochs::decode(input)?,
                 producers: Producers::decode(input)?,

@@ -153,7 +153,10 @@ pub async fn file_ranges_are_sent_from_any_core(host: &Host, core: &Core, direct
         drop(file);
         core.remove_file(&path).await.unwrap();
 
-        let (client, server) = connect(core).await;
+        // The connection has been this core's before it is the other's.
+        let (client, server) = pair(core).await;
+        assert!(server.clone().release().is_err());
+        let server = server.release().unwrap();
         let (report, cut_short) = oneshot::channel();
         let serve = |core: Core| async move {
             let socket = core.adopt(server).unwrap();

@@ -16,8 +16,8 @@ use socket2::Socket;
 use super::driver::{Direction, Driver, Loan, Watch};
 use super::send_file::{Pipes, send_file};
 use super::system;
-use crate::FileRange;
 use crate::backend::{Operation, SocketBackend};
+use crate::{Connection, FileRange};
 
 /// The kernel's limit on the parts of one message.
 const MAX_SEND_PARTS: usize = libc::UIO_MAXIOV as usize;
@@ -55,6 +55,7 @@ pub(super) struct RealSocket<D: Driver> {
     pub driver: Rc<D>,
     pub pipes: Rc<Pipes>,
     socket: Watched<D, Socket>,
+    peer: SocketAddr,
     /// The last attempt to send found no room.
     is_full: Cell<bool>,
     lends: Rc<Cell<bool>>,
@@ -71,6 +72,7 @@ impl<D: Driver> RealSocket<D> {
             driver: Rc::clone(driver),
             pipes: Rc::clone(pipes),
             socket: Watched::new(driver, socket)?,
+            peer,
             is_full: Cell::new(false),
             lends: Rc::new(Cell::new(!peer.ip().is_loopback())),
         })
@@ -173,6 +175,14 @@ impl<D: Driver> SocketBackend for RealSocket<D> {
 
     fn send_file<'a>(&'a self, range: &'a FileRange) -> Operation<'a, ()> {
         Box::pin(send_file(self, range))
+    }
+
+    fn release(self: Rc<Self>) -> io::Result<Connection> {
+        let this = Rc::into_inner(self).ok_or(io::ErrorKind::ResourceBusy)?;
+        Ok(Connection {
+            peer: this.peer,
+            stream: Box::new(this.socket.into_inner()),
+        })
     }
 
     fn shutdown(&self) {

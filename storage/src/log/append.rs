@@ -6,8 +6,8 @@ use klamm_protocol::batch::{CheckedBatch, Header, checksum_holds, split};
 
 use super::{Log, State};
 use crate::error::{AppendError, StorageError};
-use crate::journal::JournalKind;
-use crate::segment::{Segment, Summary};
+use crate::journal::{Entry, JournalKind};
+use crate::segment::{MAX_OFFSET, Segment, Summary};
 
 /// Long enough for the logs that a full disk refused to have been created.
 const OVERTAKING_SPAN: Duration = Duration::from_secs(10);
@@ -82,6 +82,7 @@ impl Log {
     }
 
     /// Copies whole batches from a leader, with their offsets and epochs: all of them or none.
+    /// A gap in the offsets, which a repair leaves, starts a new segment.
     pub fn append_replicated(&self, batches: &[u8], now_ms: i64) -> Result<(), AppendError> {
         let state = &mut *self.0.state.borrow_mut();
         self.check_open(state)?;
@@ -91,7 +92,8 @@ impl Log {
         }
         let (mut offset, mut sound_bytes) = (state.appended.offset, 0);
         for (header, batch) in split(batches) {
-            if header.base_offset != offset || header.leader_epoch < 0 || !checksum_holds(batch) {
+            let follows = (offset..MAX_OFFSET).contains(&header.base_offset);
+            if !follows || header.leader_epoch < 0 || !checksum_holds(batch) {
                 break;
             }
             offset = header.last_offset() + 1;
@@ -101,6 +103,12 @@ impl Log {
             return Err(AppendError::Unsound);
         }
         for (header, batch) in split(batches) {
+            if header.base_offset > state.appended.offset {
+                let gap = Entry::Gap(state.appended.offset);
+                self.record_first(state, gap, &header.base_offset.to_be_bytes());
+                state.appended.offset = header.base_offset;
+                self.roll(state, now_ms);
+            }
             self.push(state, &header, batch, now_ms);
         }
         Ok(())

@@ -49,7 +49,9 @@ impl Log {
         let bytes = state.appended.bytes - state.committed.bytes;
         let kind = state.journal_kind();
         if kind == JournalKind::Unsynced && bytes > 0 {
-            self.record_relaxation(state);
+            if !std::mem::replace(&mut state.facts.relaxed, true) {
+                self.record_first(state, Entry::Relaxed, &[]);
+            }
             state.unsynced_records += state.appended.offset - state.committed.offset;
         }
         state.committed = state.appended;
@@ -77,19 +79,17 @@ impl Log {
         }
     }
 
-    /// Before the first record is acknowledged without a sync, recovery must be able to tell.
-    fn record_relaxation(&self, state: &mut State) {
-        if !std::mem::replace(&mut state.facts.relaxed, true) {
-            let (lane, log) = (
-                self.0.store.lane(JournalKind::Synced),
-                self.generation(state),
-            );
-            let sequence = lane.append(log, Entry::Relaxed, 0, [], Some(self.clone()));
-            state.pending.push_back(Pending {
-                end: state.committed,
-                route: Route::Journal(JournalKind::Synced, sequence),
-            });
-        }
+    /// Tells recovery something that it must know before any later record is acknowledged.
+    pub(super) fn record_first(&self, state: &mut State, entry: Entry, payload: &[u8]) {
+        let (lane, log) = (
+            self.0.store.lane(JournalKind::Synced),
+            self.generation(state),
+        );
+        let sequence = lane.append(log, entry, payload.len(), [payload], Some(self.clone()));
+        state.pending.push_back(Pending {
+            end: state.committed,
+            route: Route::Journal(JournalKind::Synced, sequence),
+        });
     }
 
     fn write_to_journal(&self, state: &mut State, kind: JournalKind) {

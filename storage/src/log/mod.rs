@@ -272,6 +272,10 @@ impl Log {
             .end_of(leader_epoch, state.appended.offset)
     }
 
+    pub fn knows_producer(&self, id: i64) -> bool {
+        self.0.state.borrow().facts.producers.knows(id)
+    }
+
     /// The leader epoch of the last batch.
     pub fn last_epoch(&self) -> Option<i32> {
         self.epoch_at(self.end_offset() - 1)

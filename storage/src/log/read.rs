@@ -28,6 +28,8 @@ impl ReadRequest {
 pub struct Records {
     pub parts: Vec<Part>,
     pub length: usize,
+    /// The offset after the last batch, if there is one.
+    pub end_offset: i64,
     /// Whether further batches could have been read.
     pub more: bool,
 }

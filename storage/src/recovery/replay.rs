@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use bytes::Buf;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use klamm_runtime::Durability;
 
@@ -73,6 +74,7 @@ fn apply(logs: &mut Logs, log: LogGeneration, entry: Entry, mut payload: &[u8]) 
             facts.promised_offset = facts.promised_offset.max(offset);
         }
         (Entry::Relaxed, Some(facts)) => facts.relaxed = true,
+        (Entry::Gap(from), Some(facts)) => drop(facts.gaps.insert(from, payload.try_get_i64()?)),
         (Entry::Data { .. }, _) | (_, None) => {}
     }
     Ok(())

@@ -114,9 +114,11 @@ async fn scan_on(
             extent,
             ..
         } = *summary;
-        if extent.size > 0 && listing.contains_key(&(extent.end_offset, FileKind::Log)) {
+        let jump = log.facts.gaps.remove(&extent.end_offset);
+        let next = jump.unwrap_or(extent.end_offset);
+        if next > base_offset && listing.contains_key(&(next, FileKind::Log)) {
             log.segments
-                .push(Summary::empty(extent.end_offset, disk.core.wall_clock_ms()));
+                .push(Summary::empty(next, disk.core.wall_clock_ms()));
             continue;
         }
         let promised = log.facts.promised_offset;

@@ -31,6 +31,10 @@ impl Segment {
         state.used = true;
         Some(Records {
             parts: tail.rope().share(start..end).map(Part::Memory).collect(),
+            end_offset: match end < extent.size {
+                true => tail.offset_at(end)?,
+                false => extent.end_offset,
+            },
             length: (end - start) as usize,
             more: end < limit || extent.end_offset < request.below,
         })
@@ -53,7 +57,12 @@ impl Segment {
             end = limit.min(start + self.header_at(start).await?.size_bytes as u64);
         }
         self.check(start..end).await?;
+        let end_offset = match end < extent.size {
+            true => self.header_at(end).await?.base_offset,
+            false => extent.end_offset,
+        };
         Ok(Records {
+            end_offset,
             parts: self.parts(start..end).await?,
             length: (end - start) as usize,
             more: end < limit || extent.end_offset < request.below,

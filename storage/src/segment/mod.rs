@@ -24,7 +24,7 @@ use klamm_runtime::local::Turn;
 
 pub(crate) use self::index::SavedIndex;
 pub use self::read::Part;
-pub(crate) use self::scan::{Place, scan};
+pub(crate) use self::scan::{MAX_OFFSET, Place, scan};
 pub(crate) use self::summary::Summary;
 
 use self::index::Index;

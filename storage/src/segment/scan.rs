@@ -9,6 +9,9 @@ use klamm_runtime::Core;
 use crate::error::Result;
 use crate::options::{KIB, MIB};
 
+/// No batch starts this high, so sums of offsets cannot overflow.
+pub(crate) const MAX_OFFSET: i64 = i64::MAX / 2;
+
 /// Reads start small, for a walk that ends soon, and double.
 const FIRST_WINDOW_BYTES: u64 = 16 * KIB;
 const MAX_WINDOW_BYTES: u64 = MIB;
@@ -47,7 +50,7 @@ pub(crate) async fn scan(
                 break;
             }
             let continues = |header: &Header| {
-                (0..i64::MAX / 2).contains(&header.base_offset)
+                (0..MAX_OFFSET).contains(&header.base_offset)
                     && place
                         .offset
                         .is_none_or(|offset| offset == header.base_offset)

@@ -79,6 +79,14 @@ impl Tail {
         Some(self.batches[self.index_of(offset)?].1)
     }
 
+    /// The base offset of the batch that starts at `position`, if one does.
+    pub fn offset_at(&self, position: u64) -> Option<i64> {
+        let index = self
+            .batches
+            .binary_search_by_key(&position, |batch| batch.1);
+        Some(self.batches[index.ok()?].0)
+    }
+
     /// The end of the last batch, from the one at `from` on, that ends by `cap`; and the end of
     /// the one at `from`.
     pub fn ends(&self, from: u64, cap: u64) -> (u64, u64) {

@@ -33,10 +33,10 @@ fn a_follower_keeps_offsets_epochs_and_producers_and_takes_all_or_nothing() {
             let sound = [batches(2, 1, "c"), batches(3, 3, "de")].concat();
             let mut flipped = sound.clone();
             flipped[sound.len() - 9] ^= 1;
-            let gap = [batches(2, 1, "c"), batches(4, 3, "e")].concat();
+            let overlap = [batches(2, 1, "c"), batches(2, 3, "e")].concat();
             for unsound in [
                 &flipped[..],
-                &gap,
+                &overlap,
                 &sound[..sound.len() - 1],
                 &batches(1, 1, "b"),
             ] {
@@ -55,6 +55,21 @@ fn a_follower_keeps_offsets_epochs_and_producers_and_takes_all_or_nothing() {
             let repeat = checked(Builder::new().producer(7, 0, 4).push(1, None, None));
             assert!(log.append(&repeat, 0).unwrap().duplicate);
         });
+    });
+}
+
+#[test]
+fn a_gap_in_the_offsets_survives_a_crash() {
+    each_rig(|rig| {
+        rig.run(PowerLoss, async |life| {
+            let log = life.create(0, LogConfig::default()).await;
+            let large = batches(9, 1, &"c".repeat(20));
+            for piece in [batches(2, 1, "a"), batches(5, 1, "b"), large] {
+                log.append_replicated(&piece, 0).unwrap();
+                life.acknowledged(&log).await.unwrap();
+            }
+        });
+        assert_eq!(rig.recovered(0), format!("..a..b...{}", "c".repeat(20)));
     });
 }
 

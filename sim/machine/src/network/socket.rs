@@ -2,6 +2,8 @@
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
+use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
@@ -17,13 +19,18 @@ use crate::{Machine, locked};
 pub(crate) struct SimulatedSocket {
     machine: Machine,
     endpoint: Box<Endpoint>,
+    peer: SocketAddr,
 }
 
 impl SimulatedSocket {
     pub fn new(machine: Machine, connection: Connection) -> Self {
         let endpoint = connection.stream.downcast();
         let endpoint = endpoint.expect("a simulated connection");
-        Self { machine, endpoint }
+        Self {
+            machine,
+            endpoint,
+            peer: connection.peer,
+        }
     }
 
     fn network(&self) -> &Network {
@@ -157,6 +164,14 @@ impl SocketBackend for SimulatedSocket {
                 self.transmit(bytes);
             }
             Ok(())
+        })
+    }
+
+    fn release(self: Rc<Self>) -> io::Result<Connection> {
+        let this = Rc::into_inner(self).ok_or(ErrorKind::ResourceBusy)?;
+        Ok(Connection {
+            peer: this.peer,
+            stream: this.endpoint,
         })
     }
 

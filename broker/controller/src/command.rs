@@ -1,16 +1,18 @@
-//! What the controller can be asked, and what it answers.
+//! What the controller can be asked, and what it answers. Both cross the network as rkyv lays
+//! them out, so a change here is a new version of the traffic between nodes.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use klamm_settings::Alteration;
+use rkyv::{Archive, Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Endpoint, Overrides};
+use crate::{Heartbeat, IsrChange, Overrides, Registration, ReplicaReport};
 
 /// A reply lists one outcome for each item of its command, in the same order.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub enum Command {
     CreateTopics {
         topics: Vec<NewTopic>,
@@ -27,24 +29,62 @@ pub enum Command {
     },
     RegisterBroker(Registration),
     AllocateProducerIds,
+    Heartbeat(Heartbeat),
+    /// Does nothing if the broker has registered again since.
+    FenceBroker {
+        broker: i32,
+        broker_epoch: u64,
+    },
+    UnregisterBroker(i32),
+    AlterIsr {
+        broker: i32,
+        broker_epoch: u64,
+        changes: Vec<IsrChange>,
+    },
+    ReportReplicas {
+        broker: i32,
+        broker_epoch: u64,
+        reports: Vec<ReplicaReport>,
+    },
+    ElectLeaders {
+        election: Election,
+        /// `None` is every partition that needs it.
+        partitions: Option<Vec<(String, Vec<i32>)>>,
+    },
+    /// All take effect, or none.
+    UpdateFeatures {
+        updates: Vec<FeatureUpdate>,
+        validate_only: bool,
+    },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub enum Reply {
     CreatedTopics(Vec<Outcome<CreatedTopic>>),
     DeletedTopics(Vec<Outcome<DeletedTopic>>),
-    /// To [`Command::CreatePartitions`] and [`Command::AlterConfigs`].
+    /// To [`Command::CreatePartitions`], [`Command::AlterConfigs`] and [`Command::AlterIsr`].
     Altered(Vec<Outcome<()>>),
-    Registered,
+    Registered {
+        broker_epoch: u64,
+    },
     ProducerIds(Range<i64>),
+    Heartbeat {
+        is_fenced: bool,
+        /// How long the controller waits for the next one.
+        session_timeout_ms: u64,
+    },
+    Elected(Vec<Elected>),
+    /// To the commands that have nothing more to tell.
+    Done,
 }
 
 pub type Outcome<T> = Result<T, Refusal>;
 
 /// Why something was not done, in Kafka's terms.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
+    #[rkyv(with = ErrorCode)]
     pub error: ResponseError,
     pub message: String,
 }
@@ -68,7 +108,7 @@ impl From<klamm_settings::Refusal> for Refusal {
 }
 
 /// A topic as CreateTopics asks for it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct NewTopic {
     pub name: String,
     /// -1 for the default, and with `assignments`.
@@ -92,27 +132,29 @@ impl NewTopic {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct CreatedTopic {
+    #[rkyv(with = IdBytes)]
     pub id: Uuid,
     pub partitions: i32,
     pub replication_factor: i16,
     pub overrides: Overrides,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TopicKey {
     Name(String),
-    Id(Uuid),
+    Id(#[rkyv(with = IdBytes)] Uuid),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct DeletedTopic {
     pub name: Arc<str>,
+    #[rkyv(with = IdBytes)]
     pub id: Uuid,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct NewPartitions {
     pub topic: String,
     /// How many the topic has afterwards.
@@ -121,7 +163,7 @@ pub struct NewPartitions {
     pub assignments: Option<Vec<Vec<i32>>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ConfigResource {
     Topic(String),
     Broker(i32),
@@ -130,18 +172,52 @@ pub enum ConfigResource {
 }
 
 /// All of one resource's edits take effect, or none.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct ConfigChange {
     pub resource: ConfigResource,
     pub alteration: Alteration,
 }
 
-/// A broker that has just started.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Registration {
-    pub id: i32,
-    pub endpoints: Vec<Endpoint>,
-    pub rack: Option<String>,
-    /// The ids of its log directories.
-    pub directories: Vec<Uuid>,
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Election {
+    /// The first replica takes over, if it is in sync.
+    Preferred,
+    /// A partition without a leader takes any live replica, though that may lose records.
+    Unclean,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Elected {
+    pub topic: String,
+    pub partitions: Vec<(i32, Outcome<()>)>,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct FeatureUpdate {
+    pub name: String,
+    /// 0 turns the feature off.
+    pub level: i16,
+    pub may_downgrade: bool,
+}
+
+/// How rkyv lays out a [`Uuid`].
+#[derive(Archive, Serialize, Deserialize)]
+#[rkyv(remote = Uuid)]
+pub struct IdBytes(#[rkyv(getter = Uuid::as_bytes)] [u8; 16]);
+
+impl From<IdBytes> for Uuid {
+    fn from(IdBytes(bytes): IdBytes) -> Self {
+        Self::from_bytes(bytes)
+    }
+}
+
+/// How rkyv lays out a [`ResponseError`].
+#[derive(Archive, Serialize, Deserialize)]
+#[rkyv(remote = ResponseError)]
+pub struct ErrorCode(#[rkyv(getter = ResponseError::code)] i16);
+
+impl From<ErrorCode> for ResponseError {
+    fn from(ErrorCode(code): ErrorCode) -> Self {
+        Self::try_from_code(code).unwrap_or(Self::UnknownServerError)
+    }
 }

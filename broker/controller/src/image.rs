@@ -3,11 +3,19 @@
 //! An image never changes once it is shared. Cloning one costs a reference count, and deriving
 //! the next costs time in proportion to the change. Everything iterates in key order.
 
+use std::num::Wrapping;
 use std::sync::Arc;
 
-use imbl::{OrdMap, Vector};
+use imbl::ordmap::DiffItem;
+use imbl::{OrdMap, OrdSet, Vector};
 use klamm_settings::{BrokerSettings, Layers, Overrides};
+use rkyv::{Archive, Deserialize, Serialize};
 use uuid::Uuid;
+
+use crate::{FeatureRange, LogEnd, PartitionId};
+
+/// The leader of a partition that has none.
+pub const NO_LEADER: i32 = -1;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image(pub(crate) Arc<State>);
@@ -28,6 +36,10 @@ pub(crate) struct State {
     /// The names and values of all overrides, of topics too.
     pub override_bytes: usize,
     pub next_producer_id: i64,
+    pub cluster_size: usize,
+    /// Each broker with each partition that it has a replica of.
+    pub replicas: OrdSet<(i32, PartitionId)>,
+    pub checksum: Wrapping<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,11 +53,27 @@ pub struct Topic {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
+    /// In `isr` and active, or [`NO_LEADER`].
     pub leader: i32,
     pub leader_epoch: i32,
+    /// Goes up with every change.
+    pub partition_epoch: i32,
     /// The preferred leader comes first.
     pub replicas: Vec<i32>,
+    /// Empty exactly when there is no leader.
     pub isr: Vec<i32>,
+    /// `min.insync.replicas`, capped at the replicas. The leader holds the high watermark still
+    /// while `isr` is smaller, which is what keeps `elr` true. It is recorded here so that nodes
+    /// whose files differ cannot disagree on it.
+    pub min_isr: usize,
+    /// Eligible leader replicas: out of `isr`, but with every committed record.
+    pub elr: Vec<i32>,
+    /// Set while there is no leader.
+    pub last_known_leader: Option<i32>,
+    /// Replicas that reported damage and have not been made whole since.
+    pub damaged: Vec<i32>,
+    /// Where replicas' logs end, gathered while none is eligible.
+    pub log_ends: Vec<(i32, LogEnd)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,14 +81,22 @@ pub struct Broker {
     pub id: i32,
     /// The offset of its latest registration.
     pub epoch: u64,
+    /// The process that registered.
+    pub incarnation: Uuid,
     pub endpoints: Vec<Endpoint>,
     pub rack: Option<String>,
     /// The ids of its log directories.
     pub directories: Vec<Uuid>,
+    pub metadata_directory: Uuid,
+    pub features: Vec<FeatureRange>,
+    /// Clients are not told of a fenced broker.
+    pub is_fenced: bool,
+    /// Lasts until it registers again.
+    pub is_shutting_down: bool,
 }
 
 /// Where clients of one listener are told to connect.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     pub listener: String,
     pub host: String,
@@ -77,17 +113,55 @@ impl Image {
         &self.0.cluster_id
     }
 
+    /// Equal on all nodes at one offset, however each came by its image.
+    pub fn checksum(&self) -> u32 {
+        self.0.checksum.0
+    }
+
+    /// How many brokers the cluster is meant to have, whether or not they are up or have joined.
+    pub fn cluster_size(&self) -> usize {
+        self.0.cluster_size
+    }
+
+    /// Whether one node is the whole cluster. It then needs no heartbeats.
+    pub fn is_lone_node(&self) -> bool {
+        self.0.cluster_size == 1
+    }
+
     /// The finalized features and their levels.
     pub fn features(&self) -> impl Iterator<Item = (&str, i16)> {
         (self.0.features.iter()).map(|(name, level)| (name.as_str(), *level))
     }
 
+    /// Every registered broker, fenced or not.
     pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
         self.0.brokers.values().map(Arc::as_ref)
     }
 
     pub fn broker(&self, id: i32) -> Option<&Broker> {
         self.0.brokers.get(&id).map(Arc::as_ref)
+    }
+
+    /// The broker, unless it is fenced.
+    pub fn live_broker(&self, id: i32) -> Option<&Broker> {
+        self.broker(id).filter(|broker| !broker.is_fenced)
+    }
+
+    /// Whether the broker may lead and be in sync.
+    pub fn is_active(&self, id: i32) -> bool {
+        self.broker(id).is_some_and(Broker::is_active)
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
+        self.topic_by_id(id.topic)?.partition(id.index)
+    }
+
+    /// The partitions that a broker has a replica of, in order.
+    pub fn replicas_on(&self, broker: i32) -> impl Iterator<Item = PartitionId> {
+        let first = PartitionId::new(Uuid::nil(), 0);
+        let last = PartitionId::new(Uuid::max(), i32::MAX);
+        let replicas = self.0.replicas.range((broker, first)..=(broker, last));
+        replicas.map(|(_, partition)| *partition)
     }
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
@@ -131,6 +205,7 @@ impl Image {
             file,
             cluster: self.cluster_overrides(),
             node: self.broker_overrides(file.node_id),
+            replicas: self.cluster_size(),
         }
     }
 }
@@ -141,13 +216,41 @@ impl Topic {
         partition.map(Arc::as_ref)
     }
 
+    pub fn replication_factor(&self) -> usize {
+        self.partitions[0].replicas.len()
+    }
+
     /// Each partition with its index.
     pub fn indexed_partitions(&self) -> impl Iterator<Item = (i32, &Partition)> {
         (0..).zip(self.partitions.iter().map(Arc::as_ref))
     }
 }
 
+impl Partition {
+    /// Whether the election waits for this replica to report where its log ends.
+    pub fn awaits_log_end_of(&self, broker: i32) -> bool {
+        self.isr.is_empty()
+            && self.elr.is_empty()
+            && self.replicas.contains(&broker)
+            && self.log_end_of(broker).is_none()
+    }
+
+    /// Whether the first replica is in sync and another leads.
+    pub(crate) fn awaits_preferred_leader(&self) -> bool {
+        self.leader != self.replicas[0] && self.isr.contains(&self.replicas[0])
+    }
+
+    pub(crate) fn log_end_of(&self, broker: i32) -> Option<LogEnd> {
+        let reported = self.log_ends.iter().find(|(id, _)| *id == broker);
+        reported.map(|(_, end)| *end)
+    }
+}
+
 impl Broker {
+    pub fn is_active(&self) -> bool {
+        !self.is_fenced && !self.is_shutting_down
+    }
+
     pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
         (self.endpoints.iter()).find(|endpoint| endpoint.listener == listener)
     }
@@ -163,6 +266,8 @@ pub struct Delta {
     pub changed: Vec<Arc<Topic>>,
     /// The cluster's or a broker's overrides changed, and with them maybe every topic's settings.
     pub broker_overrides_changed: bool,
+    /// A broker came, went or changed its state.
+    pub brokers_changed: bool,
 }
 
 impl Delta {
@@ -172,6 +277,27 @@ impl Delta {
             deleted: Vec::new(),
             changed: image.topics().cloned().collect(),
             broker_overrides_changed: true,
+            brokers_changed: true,
         }
+    }
+
+    /// It skips what the two images share in memory, so where one was derived from the other it
+    /// takes time in proportion to the change.
+    pub fn between(Image(before): &Image, Image(after): &Image) -> Self {
+        let mut delta = Self {
+            broker_overrides_changed: before.cluster_overrides != after.cluster_overrides
+                || before.broker_overrides != after.broker_overrides,
+            brokers_changed: before.brokers != after.brokers,
+            ..Self::default()
+        };
+        for difference in before.topics_by_id.diff(&after.topics_by_id) {
+            match difference {
+                DiffItem::Remove(_, topic) => delta.deleted.push(Arc::clone(topic)),
+                DiffItem::Add(_, topic) | DiffItem::Update { new: (_, topic), .. } => {
+                    delta.changed.push(Arc::clone(topic));
+                }
+            }
+        }
+        delta
     }
 }

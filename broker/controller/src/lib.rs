@@ -4,21 +4,29 @@
 //! The records go through Raft as one entry, and only replaying them changes an [`Image`]. The
 //! [`Controller`] ties these together and says what to write; [`format`] gives the bytes.
 
+mod checksum;
 mod command;
 mod controller;
 mod decide;
+mod features;
 pub mod format;
 mod image;
+mod liveness;
 pub mod names;
 mod quorum;
+mod records;
 mod replay;
+mod report;
 mod stored;
 #[cfg(test)]
 mod tests;
 
 pub use command::*;
-pub use controller::{Commit, Controller, Proposal, SUPPORTED_FEATURES};
+pub use controller::{Commit, Controller, Proposal};
 pub use decide::{MAX_OVERRIDE_BYTES, MAX_PARTITIONS_PER_BROKER, MAX_PARTITIONS_PER_COMMAND};
-pub use image::{Broker, Delta, Endpoint, Image, Partition, Topic};
+pub use features::{SUPPORTED_FEATURES, supported_features};
+pub use image::{Broker, Delta, Endpoint, Image, NO_LEADER, Partition, Topic};
 pub use klamm_settings::Overrides;
+pub use liveness::{Action, Liveness, Probe};
+pub use report::*;
 pub use stored::{Append, Corrupt, Identity, Stored};

@@ -5,24 +5,29 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
+use imbl::Vector;
 use uuid::Uuid;
 
+use crate::format::v1::{Record, Resource};
 use crate::format::decode_records;
-use crate::format::v1::{self, Record, Resource};
+use crate::checksum::{Part, partition_checksum, topic_checksum};
 use crate::image::State;
-use crate::{Broker, Corrupt, Delta, Endpoint, Image, Overrides, Partition, Topic, names};
+use crate::records::{overrides_record, to_pairs};
+use crate::{Corrupt, Delta, Image, Overrides, Partition, PartitionId, Topic, names};
 
 /// What the records since some image touched.
 #[derive(Default)]
 pub(crate) struct Touched {
     topics: BTreeSet<Uuid>,
     broker_overrides: bool,
+    brokers: bool,
 }
 
 impl Touched {
     pub fn into_delta(self, before: &Image, after: &Image) -> Delta {
         let mut delta = Delta {
             broker_overrides_changed: self.broker_overrides,
+            brokers_changed: self.brokers,
             ..Delta::default()
         };
         for id in self.topics {
@@ -55,6 +60,7 @@ impl Image {
         let state = &self.0;
         let mut records = vec![
             Record::ClusterId(state.cluster_id.to_string()),
+            Record::ClusterSize(state.cluster_size as u32),
             Record::ProducerIds {
                 next: state.next_producer_id,
             },
@@ -64,7 +70,7 @@ impl Image {
             name: name.to_owned(),
             level,
         }));
-        records.extend(self.brokers().map(broker_record));
+        records.extend(self.brokers().map(|broker| Record::Broker(broker.into())));
         for (id, overrides) in &state.broker_overrides {
             records.push(overrides_record(Resource::Broker(*id), overrides));
         }
@@ -80,26 +86,30 @@ impl Image {
 
 impl State {
     pub(crate) fn replay(&mut self, record: Record, touched: &mut Touched) -> Result<(), Corrupt> {
+        let part = Part::of(&record);
+        self.checksum -= self.part_checksum(&part);
+        self.apply(record, touched)?;
+        self.checksum += self.part_checksum(&part);
+        Ok(())
+    }
+
+    fn apply(&mut self, record: Record, touched: &mut Touched) -> Result<(), Corrupt> {
         match record {
             Record::ClusterId(id) => self.cluster_id = id.into(),
+            Record::ClusterSize(size) => self.cluster_size = size as usize,
+            Record::Feature { name, level: 0 } => {
+                self.features.remove(&name);
+            }
             Record::Feature { name, level } => {
                 self.features.insert(name, level);
             }
-            Record::Broker {
-                id,
-                epoch,
-                endpoints,
-                rack,
-                directories,
-            } => {
-                let broker = Broker {
-                    id,
-                    epoch,
-                    endpoints: endpoints.into_iter().map(Endpoint::from).collect(),
-                    rack,
-                    directories: directories.into_iter().map(Uuid::from_bytes).collect(),
-                };
-                self.brokers.insert(id, Arc::new(broker));
+            Record::Broker(broker) => {
+                touched.brokers = true;
+                self.brokers.insert(broker.id, Arc::new(broker.into()));
+            }
+            Record::RemoveBroker(id) => {
+                touched.brokers = true;
+                self.brokers.remove(&id);
             }
             Record::Topic {
                 id,
@@ -107,23 +117,30 @@ impl State {
                 partitions,
                 overrides,
             } => {
-                let partitions = partitions.into_iter().map(Partition::from);
-                let topic = Topic {
+                let mut topic = Topic {
                     name: name.into(),
                     id: Uuid::from_bytes(id),
-                    partitions: partitions.map(Arc::new).collect(),
+                    partitions: Vector::new(),
                     overrides: Arc::new(overrides.into_iter().collect()),
                 };
+                for (index, partition) in partitions.into_iter().enumerate() {
+                    self.put_partition(&mut topic, index, partition.into())?;
+                }
                 touched.topics.insert(topic.id);
                 self.insert_topic(topic)?;
             }
             Record::RemoveTopic { id } => {
-                self.take_topic(id, touched)?;
+                let topic = self.take_topic(id, touched)?;
+                for (index, partition) in topic.indexed_partitions() {
+                    let id = PartitionId::new(topic.id, index);
+                    self.checksum -= partition_checksum(id, partition);
+                    self.move_replicas(id, &partition.replicas, &[]);
+                }
             }
             Record::Partitions { topic, partitions } => {
                 let mut topic = self.take_topic(topic, touched)?;
                 for (index, partition) in partitions {
-                    topic.put_partition(index as usize, partition.into())?;
+                    self.put_partition(&mut topic, index as usize, partition.into())?;
                 }
                 self.insert_topic(topic)?;
             }
@@ -139,12 +156,45 @@ impl State {
         Ok(())
     }
 
+    /// Replaces a partition of a topic that has been taken out, or adds its next.
+    fn put_partition(
+        &mut self,
+        topic: &mut Topic,
+        index: usize,
+        partition: Partition,
+    ) -> Result<(), Corrupt> {
+        let id = PartitionId::new(topic.id, index as i32);
+        self.checksum += partition_checksum(id, &partition);
+        if index == topic.partitions.len() {
+            self.move_replicas(id, &[], &partition.replicas);
+            topic.partitions.push_back(Arc::new(partition));
+        } else {
+            let gap = || Corrupt::new(format!("partition {index} leaves a gap"));
+            let place = topic.partitions.get_mut(index).ok_or_else(gap)?;
+            self.checksum -= partition_checksum(id, place);
+            self.move_replicas(id, &place.replicas, &partition.replicas);
+            *place = Arc::new(partition);
+        }
+        Ok(())
+    }
+
+    fn move_replicas(&mut self, partition: PartitionId, from: &[i32], to: &[i32]) {
+        if from == to {
+            return;
+        }
+        for broker in from {
+            self.replicas.remove(&(*broker, partition));
+        }
+        (self.replicas).extend(to.iter().map(|broker| (*broker, partition)));
+    }
+
     fn insert_topic(&mut self, topic: Topic) -> Result<(), Corrupt> {
         if self.topics_by_id.contains_key(&topic.id)
             || self.topics_by_name.contains_key(&topic.name)
         {
             return Err(Corrupt::new(format!("topic {:?} exists twice", topic.name)));
         }
+        self.checksum += topic_checksum(&topic);
         self.partition_count += topic.partitions.len();
         self.override_bytes += override_bytes(&topic.overrides);
         if let Some(key) = names::collision_key(&topic.name) {
@@ -165,6 +215,7 @@ impl State {
         if let Some(key) = names::collision_key(&topic.name) {
             self.punctuated_names.remove(&key);
         }
+        self.checksum -= topic_checksum(&topic);
         self.partition_count -= topic.partitions.len();
         self.override_bytes -= override_bytes(&topic.overrides);
         touched.topics.insert(id);
@@ -194,83 +245,9 @@ impl State {
     }
 }
 
-impl Topic {
-    fn put_partition(&mut self, index: usize, partition: Partition) -> Result<(), Corrupt> {
-        if index == self.partitions.len() {
-            self.partitions.push_back(Arc::new(partition));
-        } else {
-            let gap = || Corrupt::new(format!("partition {index} leaves a gap"));
-            *self.partitions.get_mut(index).ok_or_else(gap)? = Arc::new(partition);
-        }
-        Ok(())
-    }
-}
-
 pub(crate) fn override_bytes(overrides: &Overrides) -> usize {
     (overrides
         .iter()
         .map(|(name, value)| name.len() + value.len()))
     .sum()
-}
-
-pub(crate) fn to_pairs(overrides: &Overrides) -> Vec<(String, String)> {
-    overrides.clone().into_iter().collect()
-}
-
-pub(crate) fn overrides_record(resource: Resource, overrides: &Overrides) -> Record {
-    Record::Overrides {
-        resource,
-        overrides: to_pairs(overrides),
-    }
-}
-
-pub(crate) fn broker_record(broker: &Broker) -> Record {
-    let endpoints = broker.endpoints.iter().map(|endpoint| v1::Endpoint {
-        listener: endpoint.listener.clone(),
-        host: endpoint.host.clone(),
-        port: endpoint.port,
-    });
-    Record::Broker {
-        id: broker.id,
-        epoch: broker.epoch,
-        endpoints: endpoints.collect(),
-        rack: broker.rack.clone(),
-        directories: broker
-            .directories
-            .iter()
-            .map(|id| id.into_bytes())
-            .collect(),
-    }
-}
-
-impl From<v1::Endpoint> for Endpoint {
-    fn from(stored: v1::Endpoint) -> Self {
-        Self {
-            listener: stored.listener,
-            host: stored.host,
-            port: stored.port,
-        }
-    }
-}
-
-impl From<v1::Partition> for Partition {
-    fn from(stored: v1::Partition) -> Self {
-        Self {
-            leader: stored.leader,
-            leader_epoch: stored.leader_epoch,
-            replicas: stored.replicas,
-            isr: stored.isr,
-        }
-    }
-}
-
-impl From<&Partition> for v1::Partition {
-    fn from(partition: &Partition) -> Self {
-        Self {
-            leader: partition.leader,
-            leader_epoch: partition.leader_epoch,
-            replicas: partition.replicas.clone(),
-            isr: partition.isr.clone(),
-        }
-    }
 }

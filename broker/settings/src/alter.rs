@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use rkyv::{Archive, Deserialize, Serialize};
+
 use crate::definition::Definition;
 use crate::value::{Quoted, Type, distinct};
 use crate::{Layers, Overrides, broker, spelling, topic};
@@ -16,7 +18,7 @@ pub enum Scope {
     Cluster,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub enum Alteration {
     /// These become the only overrides.
     Replace(Overrides),
@@ -24,7 +26,7 @@ pub enum Alteration {
     Edit(Vec<(String, Edit)>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub enum Edit {
     Set(String),
     Delete,
@@ -95,6 +97,10 @@ impl Scope {
 
     fn check(self, name: &str, value: &str) -> Result<(), Refusal> {
         let definition = self.definition(name)?;
+        if self == Self::Node && name == topic::MIN_INSYNC_REPLICAS.name {
+            let message = format!("{name} can be set for a topic or for all brokers, not for one");
+            return Err(Refusal::invalid_config(message));
+        }
         definition.parse(value).map(drop).map_err(|reason| {
             self.refusal(format!(
                 "Invalid value {} for configuration {name}: {reason}",

@@ -7,17 +7,27 @@ use crate::definition::{AUTO, Check, Definition, misreading, optional, setting, 
 use crate::review::{Entry, SettingsError, review};
 use crate::value::Type::{Boolean, Int, List, Long, String as Text};
 use crate::value::{FromValue, Value};
-use crate::{Listener, identity, listeners, topic, unused};
+use crate::{Listener, Voter, identity, listeners, topic, unused};
 
 pub const MAX_SHARDS: usize = 1024;
+/// The replicas that a topic gets by default, where the cluster is large enough.
+pub(crate) const FULL_REPLICATION: usize = 3;
 
 typed_settings! {
     /// What a node was started with. Topic defaults are read through [`crate::Layers`].
     #[derive(Clone, Debug)]
     pub struct BrokerSettings {
         pub node_id: i32,
-        /// The listeners that serve clients. There is at least one.
+        pub is_broker: bool,
+        pub is_controller: bool,
+        /// Empty if this node is the whole cluster.
+        pub voters: Vec<Voter>,
+        /// The listeners that serve clients. A broker has at least one, and no other node has any.
         pub listeners: Vec<Listener>,
+        /// Every controller has one, unless it is the whole cluster.
+        pub controller_listener: Option<Listener>,
+        /// The name of one of `listeners`, if there are any.
+        pub inter_broker_listener: String,
         /// At least one, and none inside another.
         pub log_dirs: Vec<PathBuf>,
         pub(crate) given: Given,
@@ -43,7 +53,7 @@ typed_settings! {
         /// replays. `auto` grows with the active partitions.
         log_journal_checkpoint_bytes: Option<u64> = setting("log.journal.checkpoint.bytes", Long, AUTO).at_least(1);
 
-        /// The rack that clients are told this broker is in.
+        /// This broker's rack. A partition's replicas are spread over as many racks as possible.
         rack: Option<String> = optional("broker.rack", Text).check(PLAIN_NAME);
         /// The id that a new cluster takes and an existing one must have. Unset, a new one is random.
         cluster_id: Option<String> = optional("cluster.id", Text).check(PLAIN_NAME);
@@ -52,14 +62,36 @@ typed_settings! {
         /// The bytes of metadata records between two snapshots.
         metadata_log_max_record_bytes_between_snapshots: u64 = setting("metadata.log.max.record.bytes.between.snapshots", Long, "20971520").at_least(1);
 
+        /// How often a broker tells the controller that it is working. It does so at least four
+        /// times in a session.
+        broker_heartbeat_interval_ms: u64 = setting("broker.heartbeat.interval.ms", Int, "500").at_least(1);
+        /// How long the controller waits for a heartbeat before it fences a broker.
+        broker_session_timeout_ms: u64 = setting("broker.session.timeout.ms", Int, "2000").at_least(10);
+        /// Whether a broker that is told to stop hands its leadership over first.
+        controlled_shutdown_enable: bool = setting("controlled.shutdown.enable", Boolean, "true");
+        /// How long a controller goes without word from the active one, at least, before it stands
+        /// for election.
+        controller_quorum_election_timeout_ms: u64 = setting("controller.quorum.election.timeout.ms", Int, "1000").at_least(10);
+        /// Whether the controller gives leadership back to each partition's first replica.
+        auto_leader_rebalance_enable: bool = setting("auto.leader.rebalance.enable", Boolean, "true");
+        /// How often it does so.
+        leader_imbalance_check_interval_seconds: u64 = setting("leader.imbalance.check.interval.seconds", Long, "300").at_least(1);
+        /// How long a follower may go without catching up before it is out of sync.
+        replica_lag_time_max_ms: u64 = setting("replica.lag.time.max.ms", Long, "30000").between(1, i32::MAX as i64);
+        /// The most bytes of one partition that a follower is sent at a time, though a batch is
+        /// always sent whole.
+        replica_fetch_max_bytes: usize = setting("replica.fetch.max.bytes", Int, "1048576").at_least(0);
+        /// The longest that a follower waits before it tries again after an error.
+        replica_fetch_backoff_ms: u64 = setting("replica.fetch.backoff.ms", Int, "1000").at_least(0);
+        /// Sends a consumer that gives its `client.rack` to a replica in that rack.
+        replica_selector: ReplicaSelector = optional("replica.selector.class", Text).check(SELECTORS);
+
         /// Whether asking for an unknown topic's metadata creates it.
         auto_create_topics_enable: bool = setting("auto.create.topics.enable", Boolean, "true");
         /// Whether topics can be deleted.
         delete_topic_enable: bool = setting("delete.topic.enable", Boolean, "true");
         /// The partitions of a topic that is created without a number.
         num_partitions: i32 = setting("num.partitions", Int, "1").at_least(1);
-        /// The replicas of a topic that is created without a number. One node can only hold 1.
-        default_replication_factor: i16 = setting("default.replication.factor", Int, "1").between(1, i16::MAX as i64);
         /// How often old segments are looked for.
         log_retention_check_interval_ms: u64 = setting("log.retention.check.interval.ms", Long, "300000").at_least(1);
         /// How long a partition remembers an idempotent producer after its last write.
@@ -106,6 +138,11 @@ const LOG_DIR: Definition = setting("log.dir", List, "./klamm-data")
     .check(PLAIN_PATHS)
     .text("Stands in for `log.dirs` where that is unset.");
 
+pub(crate) const DEFAULT_REPLICATION_FACTOR: Definition = setting("default.replication.factor", Int, "1")
+    .between(1, i16::MAX as i64)
+    .scaled(|brokers| brokers.clamp(1, FULL_REPLICATION))
+    .text("The replicas of a topic that is created without a number. Unset, it is 3, or the cluster's size if that is less: its controllers if they are brokers too, or the most brokers that it has had.");
+
 const CONFIG_PROVIDERS: Definition = setting("config.providers", List, "")
     .text("The names that `${name:...}` can use besides `file`, `env` and `directory`.");
 
@@ -116,6 +153,7 @@ pub(crate) fn node_definitions() -> impl Iterator<Item = Definition> {
         listeners::DEFINITIONS,
         &[LOG_DIRS, LOG_DIR, CONFIG_PROVIDERS],
         TYPED,
+        &[DEFAULT_REPLICATION_FACTOR],
     ]
     .into_iter()
     .flatten()
@@ -174,25 +212,32 @@ impl BrokerSettings {
     }
 
     pub(crate) fn new(given: Given, host_name: &str) -> Result<Self, Vec<Conflict>> {
-        match (
-            identity::node_id(&given),
-            listeners::resolve(&given, host_name),
-            log_dirs(&given),
-        ) {
-            (Ok(node_id), Ok(listeners), Ok(log_dirs)) => {
-                let value_of = |definition: &Definition| given.or_default(definition);
-                Ok(Self::from_values(
-                    value_of,
-                    node_id,
-                    listeners,
-                    log_dirs,
-                    given.clone(),
-                ))
-            }
-            (node_id, listeners, log_dirs) => Err([node_id.err(), listeners.err(), log_dirs.err()]
-                .into_iter()
-                .flatten()
-                .collect()),
+        let node = identity::resolve(&given).and_then(|identity| {
+            let listeners = listeners::resolve(&given, &identity, host_name)?;
+            Ok((identity, listeners))
+        });
+        match (node, log_dirs(&given)) {
+            (Ok((identity, listeners)), Ok(log_dirs)) => Ok(Self::from_values(
+                |definition| given.or_default(definition),
+                identity.node_id,
+                identity.is_broker,
+                identity.is_controller,
+                identity.voters,
+                listeners.of_clients,
+                listeners.of_controller,
+                listeners.inter_broker,
+                log_dirs,
+                given.clone(),
+            )),
+            (node, log_dirs) => Err(node.err().into_iter().chain(log_dirs.err()).collect()),
+        }
+    }
+
+    /// How many brokers a controller with these settings expects before any has joined.
+    pub fn expected_brokers(&self) -> usize {
+        match self.is_broker {
+            true => self.voters.len().max(1),
+            false => FULL_REPLICATION,
         }
     }
 }
@@ -235,6 +280,31 @@ impl FromValue for IoBackend {
             "io_uring" => Some(Self::IoUring),
             "portable" => Some(Self::Portable),
             _ => None,
+        }
+    }
+}
+
+/// Which replica a consumer is sent to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReplicaSelector {
+    Leader,
+    /// One in the consumer's rack, if there is one in sync.
+    RackAware,
+}
+
+const LEADER_SELECTOR: &str = "org.apache.kafka.common.replica.LeaderSelector";
+const RACK_AWARE_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+const SELECTORS: Check = Check::Custom {
+    allowed: "org.apache.kafka.common.replica.RackAwareReplicaSelector, or empty",
+    holds: |value| ReplicaSelector::from_value(value).is_some(),
+};
+
+impl FromValue for ReplicaSelector {
+    fn from_value(value: &Value) -> Option<Self> {
+        match value.text() {
+            None | Some("" | LEADER_SELECTOR) => Some(Self::Leader),
+            Some(RACK_AWARE_SELECTOR) => Some(Self::RackAware),
+            Some(_) => None,
         }
     }
 }

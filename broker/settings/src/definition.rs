@@ -13,6 +13,8 @@ pub(crate) struct Definition {
     pub name: &'static str,
     pub kind: Type,
     pub default: Option<&'static str>,
+    /// Replaces `default`, which is for one replica, given [`crate::Layers::replicas`].
+    pub scaled: Option<fn(usize) -> usize>,
     pub check: Check,
     /// What it does, or why it does nothing.
     pub text: &'static str,
@@ -89,6 +91,7 @@ pub(crate) const fn optional(name: &'static str, kind: Type) -> Definition {
         name,
         kind,
         default: None,
+        scaled: None,
         check: Check::Any,
         text: "",
         usage: Usage::Used,
@@ -113,6 +116,13 @@ impl Definition {
 
     pub const fn one_of(self, words: &'static [&'static str]) -> Self {
         self.check(Check::OneOf(words))
+    }
+
+    pub const fn scaled(self, default: fn(usize) -> usize) -> Self {
+        Self {
+            scaled: Some(default),
+            ..self
+        }
     }
 
     pub const fn text(self, text: &'static str) -> Self {
@@ -355,6 +365,7 @@ macro_rules! typed_settings {
         const $table: &[Definition] = &[$($definition.text(concat!($($text),+))),*];
 
         impl $name {
+            #[allow(clippy::too_many_arguments, reason = "one for each derived field")]
             fn from_values(value_of: impl Fn(&Definition) -> Value, $($derived: $derived_type),*) -> Self {
                 let mut values = $table.iter().map(value_of);
                 Self {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::broker::{self, Conflict};
 use crate::definition::{Definition, Unit};
-use crate::value::{Type, Value};
-use crate::{BrokerSettings, TopicSettings, topic};
+use crate::value::{FromValue, Type, Value};
+use crate::{BrokerSettings, ElectionRules, TopicSettings, topic};
 
 /// Values set through the config APIs, by name.
 pub type Overrides = BTreeMap<String, String>;
@@ -18,6 +18,8 @@ pub struct Layers<'a> {
     pub cluster: &'a Overrides,
     /// The overrides for this broker.
     pub node: &'a Overrides,
+    /// What the defaults for replication follow: the cluster's size, or a topic's replicas.
+    pub replicas: usize,
 }
 
 /// The layer that a value is from. The numbers are those of the DescribeConfigs response.
@@ -68,6 +70,36 @@ fn stored(overrides: &Overrides, definition: &Definition) -> Option<Value> {
 }
 
 impl<'a> Layers<'a> {
+    /// A node's own settings, before it knows of a cluster.
+    pub fn of_file(file: &'a BrokerSettings) -> Self {
+        const NONE: &Overrides = &Overrides::new();
+        Self {
+            file,
+            cluster: NONE,
+            node: NONE,
+            replicas: file.expected_brokers(),
+        }
+    }
+
+    pub fn with_replicas(self, replicas: usize) -> Self {
+        Self { replicas, ..self }
+    }
+
+    pub fn default_replication_factor(self) -> usize {
+        let mut candidates = self.candidates(broker::DEFAULT_REPLICATION_FACTOR, Unit::Same);
+        let factor = candidates.find_map(|candidate| usize::from_value(&candidate.value));
+        factor.expect("it has a default")
+    }
+
+    pub fn election_rules(self, overrides: &Overrides) -> ElectionRules {
+        let min = self.topic_value(&topic::MIN_INSYNC_REPLICAS, overrides);
+        let unclean = self.topic_value(&topic::UNCLEAN_LEADER_ELECTION, overrides);
+        ElectionRules {
+            min_insync_replicas: usize::from_value(&min).expect("it passed its check"),
+            allows_unclean: unclean == Value::Boolean(true),
+        }
+    }
+
     /// The settings of a topic with these overrides.
     pub fn topic(self, overrides: &Overrides) -> TopicSettings {
         TopicSettings::resolve(|definition| self.topic_value(definition, overrides))
@@ -180,7 +212,10 @@ impl<'a> Layers<'a> {
                     Source::Node => stored(self.node, &definition),
                     Source::Cluster => stored(self.cluster, &definition),
                     Source::File => self.file.given.get(&definition).cloned(),
-                    _ => definition.default.map(|_| definition.default_value()),
+                    _ => match definition.scaled {
+                        Some(default) => Some(Value::Integer(default(self.replicas) as i64)),
+                        None => definition.default.map(|_| definition.default_value()),
+                    },
                 };
                 Some(Candidate {
                     name: definition.name,

@@ -18,12 +18,13 @@ mod unused;
 mod value;
 
 pub use alter::{Alteration, Edit, Refusal, Scope};
-pub use broker::{BrokerSettings, IoBackend, MAX_SHARDS};
+pub use broker::{BrokerSettings, IoBackend, MAX_SHARDS, ReplicaSelector};
+pub use identity::Voter;
 pub use layers::{Described, Layers, Overrides, Source, Synonym};
 pub use listeners::Listener;
 pub use provider::Provider;
 pub use review::{Entry, Finding, SettingsError, Verdict, review};
-pub use topic::{CleanupPolicy, Compression, TimestampType, TopicSettings};
+pub use topic::{CleanupPolicy, Compression, ElectionRules, TimestampType, TopicSettings};
 pub use value::{Quoted, Type};
 
 #[cfg(test)]

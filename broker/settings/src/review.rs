@@ -5,7 +5,7 @@ use std::fmt;
 use crate::broker::{self, Conflict, Given};
 use crate::definition::{Definition, Usage};
 use crate::value::{Quoted, Value};
-use crate::{BrokerSettings, Layers, Overrides, provider, spelling, topic, unused};
+use crate::{BrokerSettings, Layers, provider, spelling, topic, unused};
 
 /// A setting as someone gave it.
 #[derive(Clone)]
@@ -189,6 +189,9 @@ fn judge_value(definition: &Definition, value: &Value) -> Verdict {
         topic::FLUSH_INTERVAL_MESSAGES if *value != Value::Integer(1) => Verdict::Weakens(
             "records are acknowledged before they are on disk, so a power cut or a kernel crash can lose them".to_owned(),
         ),
+        "unclean.leader.election.enable" if *value == Value::Boolean(true) => Verdict::Weakens(
+            "a replica that lacks acknowledged records can become the leader".to_owned(),
+        ),
         "log.dirs" | "log.dir" | "metadata.log.dir"
             if value.texts().any(temporary) =>
         {
@@ -256,13 +259,7 @@ fn note_outranked(findings: &mut [Finding], given: &Given) {
 }
 
 fn check_topic_defaults(settings: BrokerSettings) -> Result<BrokerSettings, Vec<Conflict>> {
-    let none = Overrides::new();
-    let layers = Layers {
-        file: &settings,
-        cluster: &none,
-        node: &none,
-    };
-    match layers.check_defaults() {
+    match Layers::of_file(&settings).check_defaults() {
         Ok(()) => Ok(settings),
         Err(conflict) => Err(vec![conflict]),
     }

@@ -1,5 +1,6 @@
 //! The settings of a topic, and the broker settings that give their defaults.
 
+use crate::broker::FULL_REPLICATION;
 use crate::definition::{Check, Definition, Unit, optional, setting, typed_settings};
 use crate::value::Type::{Boolean, Double, Int, List, Long, String as Text};
 use crate::value::{FromValue, Value};
@@ -44,8 +45,6 @@ typed_settings! {
         /// Whether records carry the producer's time or the broker's.
         message_timestamp_type: TimestampType = setting("message.timestamp.type", Text, "CreateTime")
             .one_of(&["CreateTime", "LogAppendTime"]).broker("log.message.timestamp.type");
-        /// The in-sync replicas that `acks=all` needs. It is capped at the partition's replicas.
-        min_insync_replicas: usize = setting("min.insync.replicas", Int, "1").at_least(1).broker("min.insync.replicas");
         /// The bytes that a partition keeps when it deletes old segments. -1 is no limit.
         retention_bytes: Option<u64> = setting("retention.bytes", Long, "-1").broker("log.retention.bytes");
         /// How long a segment is kept after its newest record. -1 is for ever.
@@ -69,9 +68,17 @@ typed_settings! {
 pub(crate) const FLUSH_INTERVAL_MESSAGES: &str = "log.flush.interval.messages";
 
 const NO_COMPACTION: &str = "Klamm does not compact yet.";
-const NO_REPLICATION: &str = "Klamm does not replicate yet.";
+const NO_THROTTLE: &str = "Klamm does not throttle replication yet.";
 pub(crate) const NO_TIERED_STORAGE: &str = "Klamm has no tiered storage.";
 
+pub(crate) const MIN_INSYNC_REPLICAS: Definition = setting("min.insync.replicas", Int, "1")
+    .at_least(1)
+    .scaled(|replicas| if replicas >= FULL_REPLICATION { 2 } else { 1 })
+    .broker("min.insync.replicas")
+    .text("The in-sync replicas without which `acks=all` is refused and consumers see nothing new. Unset, it is 2 for a topic with 3 or more replicas. It is capped at the replicas. The controller's default counts, so it cannot be changed for one broker.");
+pub(crate) const UNCLEAN_LEADER_ELECTION: Definition = setting("unclean.leader.election.enable", Boolean, "false")
+    .broker("unclean.leader.election.enable")
+    .text("Whether a replica that may lack acknowledged records takes over when no other can. The controller's default counts.");
 const INTERNAL_SEGMENT_BYTES: Definition = optional("internal.segment.bytes", Int)
     .at_least(1)
     .broker("internal.segment.bytes")
@@ -89,6 +96,8 @@ const MAX_COMPACTION_LAG_MS: Definition = setting("max.compaction.lag.ms", Long,
 /// The settings without a field of their own.
 #[rustfmt::skip]
 const UNTYPED: &[Definition] = &[
+    MIN_INSYNC_REPLICAS,
+    UNCLEAN_LEADER_ELECTION,
     INTERNAL_SEGMENT_BYTES,
     MIN_COMPACTION_LAG_MS,
     MAX_COMPACTION_LAG_MS,
@@ -98,9 +107,8 @@ const UNTYPED: &[Definition] = &[
     setting("file.delete.delay.ms", Long, "60000").at_least(0).broker("log.segment.delete.delay.ms")
         .ignored("A segment is removed at once; fetches that are reading it still finish."),
     setting("preallocate", Boolean, "false").broker("log.preallocate").ignored("Klamm preallocates by each partition's rate."),
-    setting("follower.replication.throttled.replicas", List, "").check(THROTTLED_REPLICAS).ignored(NO_REPLICATION),
-    setting("leader.replication.throttled.replicas", List, "").check(THROTTLED_REPLICAS).ignored(NO_REPLICATION),
-    setting("unclean.leader.election.enable", Boolean, "false").broker("unclean.leader.election.enable").ignored(NO_REPLICATION),
+    setting("follower.replication.throttled.replicas", List, "").check(THROTTLED_REPLICAS).ignored(NO_THROTTLE),
+    setting("leader.replication.throttled.replicas", List, "").check(THROTTLED_REPLICAS).ignored(NO_THROTTLE),
     setting("local.retention.bytes", Long, "-2").at_least(-2).broker("log.local.retention.bytes").ignored(NO_TIERED_STORAGE),
     setting("local.retention.ms", Long, "-2").at_least(-2).broker("log.local.retention.ms").ignored(NO_TIERED_STORAGE),
     setting("remote.copy.lag.bytes", Long, "-1").at_least(-1).broker("log.remote.copy.lag.bytes").ignored(NO_TIERED_STORAGE),
@@ -144,6 +152,13 @@ impl TopicSettings {
         }
         settings
     }
+}
+
+/// The settings of a topic that the controller goes by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ElectionRules {
+    pub min_insync_replicas: usize,
+    pub allows_unclean: bool,
 }
 
 /// Checks the rules that span several settings.

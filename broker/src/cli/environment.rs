@@ -44,7 +44,7 @@ fn is_from_kubernetes(name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use klamm_settings::{BrokerSettings, Layers, Overrides};
+    use klamm_settings::{BrokerSettings, Layers};
 
     use super::*;
 
@@ -57,13 +57,7 @@ mod tests {
     #[test]
     fn every_setting_has_a_variable() {
         let file = &BrokerSettings::from_pairs([("node.id", "1")]).unwrap();
-        let none = &Overrides::new();
-        let layers = Layers {
-            file,
-            cluster: none,
-            node: none,
-        };
-        for setting in layers.describe_node() {
+        for setting in Layers::of_file(file).describe_node() {
             let variable = format!("KAFKA_{}", setting.name.to_uppercase().replace('.', "_"));
             assert_eq!(setting_name(&variable).as_deref(), Some(setting.name));
         }

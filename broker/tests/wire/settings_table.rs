@@ -20,7 +20,9 @@ const KLAMMS_OWN: [&str; 8] = [
     "num.shards",
 ];
 
-const OTHER_DEFAULTS: [&str; 13] = [
+const OTHER_DEFAULTS: [&str; 15] = [
+    "broker.heartbeat.interval.ms",
+    "broker.session.timeout.ms",
     "controller.listener.names",
     "flush.messages",
     "listeners",
@@ -61,13 +63,8 @@ struct Facts {
 type Table = BTreeMap<String, Facts>;
 
 fn with_defaults<T>(read: impl FnOnce(Layers) -> T) -> T {
-    let none = &Overrides::new();
-    let file = &BrokerSettings::from_pairs(none).unwrap();
-    read(Layers {
-        file,
-        cluster: none,
-        node: none,
-    })
+    let file = BrokerSettings::from_pairs(Overrides::new()).unwrap();
+    read(Layers::of_file(&file))
 }
 
 fn declared(described: Vec<Described>) -> Table {

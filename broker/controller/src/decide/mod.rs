@@ -2,6 +2,9 @@
 
 mod brokers;
 mod configs;
+mod election;
+mod features;
+mod partitions;
 mod placement;
 mod topics;
 
@@ -70,10 +73,31 @@ impl<'a> Decision<'a> {
                 let outcomes = changes.into_iter().map(|change| self.alter_config(change));
                 (Reply::Altered(outcomes.collect()), validate_only)
             }
-            Command::RegisterBroker(registration) => {
-                self.register_broker(registration);
-                (Reply::Registered, false)
-            }
+            Command::RegisterBroker(registration) => (self.register_broker(registration)?, false),
+            Command::Heartbeat(heartbeat) => (self.heartbeat(heartbeat)?, false),
+            Command::FenceBroker {
+                broker,
+                broker_epoch,
+            } => (self.fence_broker(broker, broker_epoch)?, false),
+            Command::UnregisterBroker(broker) => (self.unregister_broker(broker)?, false),
+            Command::AlterIsr {
+                broker,
+                broker_epoch,
+                changes,
+            } => (self.alter_isr(broker, broker_epoch, changes)?, false),
+            Command::ReportReplicas {
+                broker,
+                broker_epoch,
+                reports,
+            } => (self.take_reports(broker, broker_epoch, reports)?, false),
+            Command::ElectLeaders {
+                election,
+                partitions,
+            } => (self.elect_leaders(election, partitions), false),
+            Command::UpdateFeatures {
+                updates,
+                validate_only,
+            } => (self.update_features(updates)?, validate_only),
             Command::AllocateProducerIds => {
                 (Reply::ProducerIds(self.allocate_producer_ids()), false)
             }

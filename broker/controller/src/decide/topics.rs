@@ -12,9 +12,9 @@ use uuid::Uuid;
 use super::placement::{self, bad_assignment};
 use super::{Decision, MAX_PARTITIONS_PER_BROKER, MAX_PARTITIONS_PER_COMMAND};
 use crate::format::v1::{Partition, Record};
-use crate::replay::to_pairs;
+use crate::records::to_pairs;
 use crate::{
-    CreatedTopic, DeletedTopic, NewPartitions, NewTopic, Outcome, Refusal, Topic, TopicKey, names,
+    CreatedTopic, DeletedTopic, NewPartitions, NewTopic, Outcome, Overrides, Refusal, Topic, TopicKey, names,
 };
 
 impl Decision<'_> {
@@ -62,11 +62,12 @@ impl Decision<'_> {
     fn create_topic(&mut self, mut topic: NewTopic) -> Outcome<CreatedTopic> {
         self.check_new_name(&topic.name)?;
         let overrides = self.new_topic_overrides(&topic.overrides)?;
-        let partitions = match topic.assignments.is_empty() {
+        let placed = match topic.assignments.is_empty() {
             true => self.spread_partitions(&topic)?,
             false => self.assigned_partitions(&mut topic)?,
         };
-        self.check_cluster_size(partitions.len())?;
+        self.check_cluster_size(placed.len())?;
+        let partitions = self.new_partitions(placed, &overrides);
         let created = CreatedTopic {
             id: self.unused_topic_id(),
             partitions: partitions.len() as i32,
@@ -111,9 +112,9 @@ impl Decision<'_> {
         }
     }
 
-    fn spread_partitions(&self, topic: &NewTopic) -> Outcome<Vec<Partition>> {
+    fn spread_partitions(&self, topic: &NewTopic) -> Outcome<Vec<Vec<i32>>> {
         let replicas = match topic.replication_factor {
-            -1 => self.settings.default_replication_factor as usize,
+            -1 => (self.image.layers(self.settings)).default_replication_factor(),
             factor @ 1.. => factor as usize,
             _ => {
                 let message = "The replication factor must be positive, or -1 for the default.";
@@ -129,7 +130,7 @@ impl Decision<'_> {
         }
     }
 
-    fn assigned_partitions(&self, topic: &mut NewTopic) -> Outcome<Vec<Partition>> {
+    fn assigned_partitions(&self, topic: &mut NewTopic) -> Outcome<Vec<Vec<i32>>> {
         if (topic.partitions, topic.replication_factor) != (-1, -1) {
             return Err(Refusal::new(
                 InvalidRequest,
@@ -157,8 +158,8 @@ impl Decision<'_> {
             );
             return Err(Refusal::new(InvalidPartitions, message));
         }
-        let replicas = topic.partitions[0].replicas.len();
-        let partitions = match request.assignments {
+        let replicas = topic.replication_factor();
+        let placed = match request.assignments {
             None => placement::spread(&self.image, added, replicas)?,
             Some(brokers) if brokers.len() == added => {
                 placement::as_assigned(&self.image, brokers, replicas)?
@@ -170,11 +171,36 @@ impl Decision<'_> {
             }
         };
         self.check_cluster_size(added)?;
+        let partitions = self.new_partitions(placed, &topic.overrides);
         self.record(Record::Partitions {
             topic: topic.id.into_bytes(),
             partitions: (present as u32..).zip(partitions).collect(),
         });
         Ok(())
+    }
+
+    /// Each list of replicas is equally long, and has an active broker.
+    fn new_partitions(&self, placed: Vec<Vec<i32>>, overrides: &Overrides) -> Vec<Partition> {
+        let count = placed[0].len();
+        let layers = self.image.layers(self.settings).with_replicas(count);
+        let min_isr = layers.election_rules(overrides).min_insync_replicas;
+        let partitions = placed.into_iter().map(|replicas| {
+            let mut isr = replicas.clone();
+            isr.retain(|broker| self.image.is_active(*broker));
+            Partition {
+                leader: isr[0],
+                leader_epoch: 0,
+                partition_epoch: 0,
+                replicas,
+                isr,
+                min_isr: min_isr.min(count) as u32,
+                elr: Vec::new(),
+                last_known_leader: None,
+                damaged: Vec::new(),
+                log_ends: Vec::new(),
+            }
+        });
+        partitions.collect()
     }
 
     fn check_cluster_size(&self, added: usize) -> Outcome<()> {

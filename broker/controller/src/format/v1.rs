@@ -9,17 +9,16 @@ use rkyv::{Archive, Deserialize, Serialize};
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub enum Record {
     ClusterId(String),
+    /// Level 0 turns it off.
     Feature {
         name: String,
         level: i16,
     },
-    Broker {
-        id: i32,
-        epoch: u64,
-        endpoints: Vec<Endpoint>,
-        rack: Option<String>,
-        directories: Vec<[u8; 16]>,
-    },
+    /// How many brokers the cluster is meant to have.
+    ClusterSize(u32),
+    /// Adds a broker, or replaces all that is known of it.
+    Broker(Broker),
+    RemoveBroker(i32),
     Topic {
         id: [u8; 16],
         name: String,
@@ -46,6 +45,21 @@ pub enum Record {
 }
 
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Broker {
+    pub id: i32,
+    pub epoch: u64,
+    pub incarnation: [u8; 16],
+    pub endpoints: Vec<Endpoint>,
+    pub rack: Option<String>,
+    pub directories: Vec<[u8; 16]>,
+    pub metadata_directory: [u8; 16],
+    /// Each name with its lowest and highest level.
+    pub features: Vec<(String, i16, i16)>,
+    pub is_fenced: bool,
+    pub is_shutting_down: bool,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     pub listener: String,
     pub host: String,
@@ -56,8 +70,15 @@ pub struct Endpoint {
 pub struct Partition {
     pub leader: i32,
     pub leader_epoch: i32,
+    pub partition_epoch: i32,
     pub replicas: Vec<i32>,
     pub isr: Vec<i32>,
+    pub min_isr: u32,
+    pub elr: Vec<i32>,
+    pub last_known_leader: Option<i32>,
+    pub damaged: Vec<i32>,
+    /// Each broker with the epoch of its last batch and its end offset.
+    pub log_ends: Vec<(i32, i32, i64)>,
 }
 
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]

@@ -43,6 +43,7 @@ fn synonyms_list_every_layer_strongest_first() {
         file: &settings(&[("log.retention.hours", "4")]),
         cluster: &overrides(&[("log.retention.ms", "3")]),
         node: &overrides(&[("log.retention.ms", "2")]),
+        replicas: 1,
     };
     let topic = overrides(&[("retention.ms", "1")]);
     let described = named(layers.describe_topic(&topic), "retention.ms");

@@ -24,6 +24,7 @@ fn default(definition: &Definition) -> String {
     match definition.default {
         None => "unset".to_owned(),
         Some("") => "empty".to_owned(),
+        Some(default) if definition.scaled.is_some() => code(default) + " on a lone node",
         Some(default) => code(default),
     }
 }

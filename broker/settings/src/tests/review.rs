@@ -71,9 +71,7 @@ fn what_would_be_unsafe_to_ignore_stops_the_start() {
         ("listener.name.inner.plain.sasl.server.callback.handler.class", "com.example.Handler", "Java classes"),
         ("remote.log.storage.system.enable", "true", "must be false"),
         ("listeners", "SSL://:9093", "must use PLAINTEXT"),
-        ("process.roles", "broker", "cannot join a cluster"),
-        ("controller.quorum.voters", "1@a:1,2@b:1", "cannot join a cluster"),
-        ("controller.quorum.voters", "2@b:1", "node.id is 1"),
+        ("replica.selector.class", "com.example.Selector", "RackAwareReplicaSelector"),
         ("zookeeper.connect", "localhost:2181", "ZooKeeper"),
         ("config.providers.vault.class", "com.example.Vault", "FileConfigProvider"),
     ];
@@ -148,6 +146,7 @@ fn weaker_durability_is_pointed_out() {
         ("log.flush.interval.messages", "1", false),
         ("log.flush.interval.messages", "2", true),
         ("log.direct.io", "false", false),
+        ("unclean.leader.election.enable", "true", true),
         ("log.dirs", "/var/lib/klamm,/tmpfiles", false),
         ("log.dirs", "/var/lib/klamm,/tmp/kafka-logs", true),
         ("metadata.log.dir", "/dev/shm/metadata", true),

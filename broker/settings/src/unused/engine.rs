@@ -50,17 +50,10 @@ pub(super) const STORAGE: Group = Group { why: "Klamm's storage schedules this w
 ]};
 
 #[rustfmt::skip]
-pub(super) const CLUSTER: Group = Group { why: "A node has no other nodes to talk to yet.", settings: &[
-    setting("alter.log.dirs.replication.quota.window.num", Int, "11"),
-    setting("alter.log.dirs.replication.quota.window.size.seconds", Int, "1"),
-    setting("auto.leader.rebalance.enable", Boolean, "true"),
-    setting("broker.heartbeat.interval.ms", Int, "2000"),
-    setting("broker.session.timeout.ms", Int, "9000"),
-    setting("controlled.shutdown.enable", Boolean, "true"),
+pub(super) const CLUSTER: Group = Group { why: "Nodes talk to controllers in Klamm's own protocol, whose timing follows the election and session timeouts.", settings: &[
     setting("controller.quorum.append.linger.ms", Int, "25"),
     setting("controller.quorum.auto.join.enable", Boolean, "false"),
     setting("controller.quorum.election.backoff.max.ms", Int, "1000"),
-    setting("controller.quorum.election.timeout.ms", Int, "1000"),
     setting("controller.quorum.fetch.max.bytes", Int, "1048576"),
     setting("controller.quorum.fetch.snapshot.max.bytes", Int, "1048576"),
     setting("controller.quorum.fetch.timeout.ms", Int, "2000"),
@@ -68,29 +61,33 @@ pub(super) const CLUSTER: Group = Group { why: "A node has no other nodes to tal
     setting("controller.quorum.retry.backoff.ms", Int, "20"),
     setting("controller.socket.timeout.ms", Int, "30000"),
     optional("early.start.listeners", List),
-    setting("follower.replication.throttled.rate", Long, LONG_MAX).hidden().dynamic(),
     setting("initial.broker.registration.timeout.ms", Int, "60000"),
-    optional("inter.broker.listener.name", Text),
-    setting("leader.imbalance.check.interval.seconds", Long, "300"),
-    setting("leader.replication.throttled.rate", Long, LONG_MAX).hidden().dynamic(),
-    optional("num.replica.alter.log.dirs.threads", Int),
-    setting("num.replica.fetchers", Int, "1").dynamic(),
-    setting("replica.alter.log.dirs.io.max.bytes.per.second", Long, LONG_MAX).hidden().dynamic(),
-    setting("replica.fetch.backoff.ms", Int, "1000"),
-    setting("replica.fetch.max.bytes", Int, "1048576"),
-    setting("replica.fetch.min.bytes", Int, "1"),
-    setting("replica.fetch.response.max.bytes", Int, "10485760"),
-    setting("replica.fetch.wait.max.ms", Int, "500"),
-    setting("replica.high.watermark.checkpoint.interval.ms", Long, "5000"),
-    setting("replica.lag.time.max.ms", Long, "30000"),
-    optional("replica.selector.class", Text),
-    setting("replica.socket.receive.buffer.bytes", Int, "65536"),
-    setting("replica.socket.timeout.ms", Int, "30000"),
-    setting("replication.quota.window.num", Int, "11"),
-    setting("replication.quota.window.size.seconds", Int, "1"),
     setting("request.timeout.ms", Int, "30000"),
     setting("server.max.startup.time.ms", Long, LONG_MAX).hidden(),
     setting("socket.connection.setup.timeout.max.ms", Long, "30000"),
     setting("socket.connection.setup.timeout.ms", Long, "10000"),
     setting("unclean.leader.election.interval.ms", Long, "300000").hidden(),
+]};
+
+#[rustfmt::skip]
+pub(super) const FETCHERS: Group = Group { why: "Each shard copies its own partitions, which their leaders stream to it.", settings: &[
+    setting("num.replica.fetchers", Int, "1").dynamic(),
+    setting("replica.fetch.min.bytes", Int, "1"),
+    setting("replica.fetch.response.max.bytes", Int, "10485760"),
+    setting("replica.fetch.wait.max.ms", Int, "500"),
+    setting("replica.high.watermark.checkpoint.interval.ms", Long, "5000"),
+    setting("replica.socket.receive.buffer.bytes", Int, "65536"),
+    setting("replica.socket.timeout.ms", Int, "30000"),
+]};
+
+#[rustfmt::skip]
+pub(super) const THROTTLES: Group = Group { why: "Klamm does not move replicas or throttle replication yet.", settings: &[
+    setting("alter.log.dirs.replication.quota.window.num", Int, "11"),
+    setting("alter.log.dirs.replication.quota.window.size.seconds", Int, "1"),
+    setting("follower.replication.throttled.rate", Long, LONG_MAX).hidden().dynamic(),
+    setting("leader.replication.throttled.rate", Long, LONG_MAX).hidden().dynamic(),
+    optional("num.replica.alter.log.dirs.threads", Int),
+    setting("replica.alter.log.dirs.io.max.bytes.per.second", Long, LONG_MAX).hidden().dynamic(),
+    setting("replication.quota.window.num", Int, "11"),
+    setting("replication.quota.window.size.seconds", Int, "1"),
 ]};

@@ -17,6 +17,8 @@ pub(crate) use features::REFUSED;
 
 pub(crate) const IGNORED: &[Group] = &[
     engine::CLUSTER,
+    engine::FETCHERS,
+    engine::THROTTLES,
     engine::STORAGE,
     engine::METADATA_LOG,
     engine::QUEUES,

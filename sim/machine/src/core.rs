@@ -1,6 +1,6 @@
 //! One simulated core: forwards the seam to the scheduler, its machine's disk and the network.
 
-use std::future::{pending, poll_fn, ready};
+use std::future::{pending, poll_fn};
 use std::io;
 use std::mem::replace;
 use std::net::SocketAddr;
@@ -92,8 +92,10 @@ impl CoreBackend for SimulatedCore {
     }
 
     fn resolve<'a>(&'a self, host: &'a str, port: u16) -> Operation<'a, Vec<SocketAddr>> {
-        let address = self.network().resolve(host);
-        Box::pin(ready(address.map(|ip| vec![SocketAddr::new(ip, port)])))
+        Box::pin(async move {
+            let address = self.network().resolve(host).await?;
+            Ok(vec![SocketAddr::new(address, port)])
+        })
     }
 
     fn listen(&self, address: SocketAddr, _: SocketOptions) -> io::Result<Listener> {

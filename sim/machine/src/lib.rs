@@ -27,6 +27,7 @@ use std::sync::{Mutex, MutexGuard};
 
 pub use disk::{Disk, Effect, Kind, Request, Rule};
 pub use machine::{Crash, Machine, Simulation, Task};
+pub use network::{Cut, Resolution};
 pub use random::Random;
 
 /// The seam wants some handles to be `Send`, so their state is behind locks that only one thread

@@ -14,7 +14,7 @@ use klamm_runtime::{Core, CoreOptions, Host, Instant, Priority};
 use crate::core::SimulatedCore;
 use crate::network::Network;
 use crate::scheduler::{Scheduler, Thread};
-use crate::{Disk, Effect, Random, Rule, locked};
+use crate::{Cut, Disk, Effect, Random, Resolution, Rule, locked};
 
 /// What wall clocks show when a simulation starts.
 const START_MS: i64 = 1_750_000_000_000;
@@ -38,6 +38,7 @@ pub(crate) struct World {
     pub scheduler: Rc<Scheduler>,
     pub network: Rc<Network>,
     machines: RefCell<Vec<Machine>>,
+    addresses_given: Cell<u32>,
 }
 
 /// Owns the run. Dropping it drops every task.
@@ -52,20 +53,22 @@ impl Simulation {
             scheduler,
             network: Rc::new(network),
             machines: RefCell::default(),
+            addresses_given: Cell::default(),
         }))
     }
 
     /// Adds a machine with an empty disk. Its name resolves to its address on every machine.
     pub fn machine(&self, name: &str) -> Machine {
         let world = &self.0;
-        let number = world.machines.borrow().len() as u32;
-        let address = IpAddr::V4(Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + number));
-        world.network.add_name(name, address);
+        let address = world.new_address();
+        let earlier = world.network.set_name(name, Resolution::Address(address));
+        assert!(earlier.is_none(), "two machines are called {name}");
         let disk_random = Random::new(world.seed, ("disk", name));
         let machine = Machine(Rc::new(State {
             world: Rc::clone(world),
             name: name.to_owned(),
-            address,
+            address: Cell::new(address),
+            paused: Rc::default(),
             disk: Disk::new(Rc::clone(&world.scheduler), disk_random),
             random: Random::new(world.seed, ("cores", name)),
             clock_offset_ms: Cell::new(START_MS),
@@ -87,6 +90,10 @@ impl Simulation {
         self.0.scheduler.now()
     }
 
+    pub fn elapsed(&self) -> Duration {
+        self.0.scheduler.elapsed()
+    }
+
     /// Runs until `done` holds, which gives true, or until `limit` has passed.
     pub fn run_until(&self, limit: Duration, done: impl FnMut() -> bool) -> bool {
         self.0.run_until(limit, done)
@@ -99,6 +106,20 @@ impl Simulation {
     /// Resets one open connection, if there is any.
     pub fn reset_a_connection(&self) {
         self.0.network.reset_one();
+    }
+
+    /// Lasts until [`Self::mend`] is given an equal one.
+    pub fn cut(&self, cut: Cut) {
+        self.0.network.cut(cut);
+    }
+
+    pub fn mend(&self, cut: Cut) {
+        self.0.network.mend(cut);
+    }
+
+    /// Changes what every machine finds under a name.
+    pub fn set_name(&self, name: &str, resolution: Resolution) {
+        self.0.network.set_name(name, resolution);
     }
 
     /// A hash of every poll, disk operation and byte sent so far, with their times.
@@ -117,6 +138,11 @@ impl Drop for Simulation {
 }
 
 impl World {
+    fn new_address(&self) -> IpAddr {
+        let number = self.addresses_given.replace(self.addresses_given.get() + 1);
+        IpAddr::V4(Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + number))
+    }
+
     fn run_until(&self, limit: Duration, mut done: impl FnMut() -> bool) -> bool {
         let limit = self.scheduler.now() + limit;
         loop {
@@ -152,7 +178,8 @@ impl HostBackend for Process {
 struct State {
     world: Rc<World>,
     name: String,
-    address: IpAddr,
+    address: Cell<IpAddr>,
+    paused: Rc<Cell<bool>>,
     disk: Disk,
     random: Random,
     clock_offset_ms: Cell<i64>,
@@ -195,7 +222,23 @@ impl Machine {
     }
 
     pub fn address(&self) -> IpAddr {
-        self.0.address
+        self.0.address.get()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Gives a machine that runs nothing another address. Its name still resolves as before.
+    pub fn change_address(&self) {
+        assert_eq!(self.running_cores(), 0, "{} is in use", self.name());
+        self.0.address.set(self.world().new_address());
+    }
+
+    /// Stops or continues the process, as `SIGSTOP` and `SIGCONT` do: its kernel still accepts
+    /// connections, takes bytes and finishes disk operations. A crash ends a pause.
+    pub fn set_paused(&self, paused: bool) {
+        self.0.paused.set(paused);
     }
 
     /// Starts a core, which runs whenever the simulation does and ends with `main`.
@@ -205,7 +248,8 @@ impl Machine {
         main: impl AsyncFnOnce(Core) -> T + 'static,
     ) -> Task<T> {
         let scheduler = &self.world().scheduler;
-        let thread = scheduler.start_thread(format!("{}/{name}", self.0.name));
+        let thread =
+            scheduler.start_thread(format!("{}/{name}", self.0.name), Rc::clone(&self.0.paused));
         self.0.threads.borrow_mut().push(Rc::clone(&thread));
         let core = SimulatedCore::new(self.clone(), Rc::clone(&thread), self.0.random.fork());
         let output = Rc::new(Cell::new(None));
@@ -241,6 +285,7 @@ impl Machine {
             scheduler.end_thread(&thread);
         }
         self.0.process.take();
+        self.set_paused(false);
         self.disk().crash(crash);
         self.world().network.crash(self.address(), crash);
     }

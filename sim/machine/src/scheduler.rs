@@ -26,6 +26,8 @@ pub(crate) struct Thread {
     name: String,
     ended: Cell<bool>,
     stalled: Cell<bool>,
+    /// Shared by the threads of a machine.
+    paused: Rc<Cell<bool>>,
     foreground: RefCell<VecDeque<u64>>,
     background: RefCell<VecDeque<u64>>,
 }
@@ -37,7 +39,7 @@ impl Thread {
 
     fn can_run(&self) -> bool {
         let idle = self.foreground.borrow().is_empty() && self.background.borrow().is_empty();
-        !idle && !self.stalled.get()
+        !idle && !self.stalled.get() && !self.paused.get()
     }
 
     fn queue(&self, priority: Priority) -> &RefCell<VecDeque<u64>> {
@@ -132,11 +134,12 @@ impl Scheduler {
         }
     }
 
-    pub fn start_thread(&self, name: String) -> Rc<Thread> {
+    pub fn start_thread(&self, name: String, paused: Rc<Cell<bool>>) -> Rc<Thread> {
         let thread = Rc::new(Thread {
             name,
             ended: Cell::default(),
             stalled: Cell::default(),
+            paused,
             foreground: RefCell::default(),
             background: RefCell::default(),
         });

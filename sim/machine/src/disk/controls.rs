@@ -55,6 +55,10 @@ impl Disk {
         self.0.tree.borrow().find(path.as_ref()).is_ok()
     }
 
+    pub fn is_directory(&self, path: impl AsRef<Path>) -> bool {
+        self.0.tree.borrow().list(path.as_ref()).is_ok()
+    }
+
     /// The names in a directory, sorted.
     pub fn list(&self, path: impl AsRef<Path>) -> Vec<String> {
         let entries = self.edit(path.as_ref(), |tree, path| tree.list(path));

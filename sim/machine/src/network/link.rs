@@ -20,17 +20,40 @@ pub(super) struct Stream {
     pub closed: bool,
     /// The receiver has gone.
     pub abandoned: bool,
+    /// Nothing has got through since then.
+    pub blocked_since: Option<Instant>,
     pub receiver: Option<Waker>,
     pub sender: Option<Waker>,
 }
 
+impl Stream {
+    /// The pieces that arrive by this time can be read.
+    pub fn horizon(&self, now: Instant) -> Instant {
+        self.blocked_since.unwrap_or(now)
+    }
+}
+
+/// When a side learns that the other has no such connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Notice {
+    /// As soon as packets reach it.
+    Sent,
+    /// Only in answer to bytes of its own.
+    WhenAsked,
+}
+
 pub(super) struct Link {
+    /// The one that connected comes first.
     pub machines: [IpAddr; 2],
+    /// The one that was listened on.
+    pub port: u16,
     /// By the side that sends.
     pub streams: [Stream; 2],
     pub capacity_bytes: usize,
     /// The sides that know of a reset.
     pub reset: [bool; 2],
+    /// By the side that has yet to learn of a reset.
+    pub notices: [Option<Notice>; 2],
 }
 
 impl Link {
@@ -44,6 +67,23 @@ impl Link {
     pub fn reset(&mut self, side: usize) {
         self.reset[side] = true;
         self.wake_all();
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.streams.iter().any(|it| it.blocked_since.is_some())
+    }
+
+    pub fn deliver_resets(&mut self) {
+        for side in 0..2 {
+            let arrives = self.notices[side].is_some_and(|notice| match notice {
+                Notice::Sent => self.streams[1 - side].blocked_since.is_none(),
+                Notice::WhenAsked => !self.is_blocked() && self.streams[side].queued_bytes > 0,
+            });
+            if arrives {
+                self.notices[side] = None;
+                self.reset(side);
+            }
+        }
     }
 }
 

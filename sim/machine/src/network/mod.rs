@@ -1,6 +1,8 @@
 //! The network between machines: names, listeners, and the making and breaking of connections.
 
+mod cuts;
 mod link;
+mod names;
 mod socket;
 
 use std::cell::{Cell, RefCell};
@@ -15,7 +17,9 @@ use klamm_runtime::backend::{ListenerBackend, Operation};
 use klamm_runtime::local::Signal;
 use klamm_runtime::{Connection, Instant, Listener};
 
-use self::link::{Endpoint, Link};
+pub use self::cuts::Cut;
+use self::link::{Endpoint, Link, Notice};
+pub use self::names::Resolution;
 pub(crate) use self::socket::SimulatedSocket;
 use crate::scheduler::Scheduler;
 use crate::{Crash, Random, locked};
@@ -23,6 +27,7 @@ use crate::{Crash, Random, locked};
 const FIRST_EPHEMERAL_PORT: u16 = 32_768;
 /// A machine without power resets nothing, so its peers find out late.
 const TYPICAL_SILENCE: Duration = Duration::from_millis(10);
+const CONNECT_RETRANSMISSION: Duration = Duration::from_secs(1);
 
 struct Backlog {
     address: SocketAddr,
@@ -48,7 +53,8 @@ pub(crate) struct Network {
     random: Random,
     typical_delay: Duration,
     short_one_in: u64,
-    names: RefCell<BTreeMap<String, IpAddr>>,
+    names: RefCell<BTreeMap<String, Resolution>>,
+    cuts: RefCell<Vec<Cut>>,
     /// By machine and port.
     listeners: RefCell<BTreeMap<(IpAddr, u16), rc::Weak<Backlog>>>,
     links: RefCell<Vec<sync::Weak<Mutex<Link>>>>,
@@ -57,27 +63,21 @@ pub(crate) struct Network {
 
 impl Network {
     pub fn new(scheduler: Rc<Scheduler>, random: Random) -> Self {
-        let localhost = ("localhost".to_owned(), Ipv4Addr::LOCALHOST.into());
+        let localhost = (
+            "localhost".to_owned(),
+            Resolution::Address(Ipv4Addr::LOCALHOST.into()),
+        );
         Self {
             scheduler,
             typical_delay: Duration::from_micros(random.pick(&[5, 50, 300])),
             short_one_in: random.pick(&[3, 10, 1000]),
             random,
             names: RefCell::new([localhost].into()),
+            cuts: RefCell::default(),
             listeners: RefCell::default(),
             links: RefCell::default(),
             ports_given: Cell::default(),
         }
-    }
-
-    pub fn add_name(&self, name: &str, address: IpAddr) {
-        let earlier = self.names.borrow_mut().insert(name.to_owned(), address);
-        assert!(earlier.is_none(), "two machines are called {name}");
-    }
-
-    pub fn resolve(&self, host: &str) -> io::Result<IpAddr> {
-        let known = self.names.borrow().get(host).copied();
-        (known.or_else(|| host.parse().ok())).ok_or(ErrorKind::NotFound.into())
     }
 
     fn ephemeral_port(&self) -> u16 {
@@ -118,6 +118,10 @@ impl Network {
             ip if ip.is_loopback() => (from, ip),
             ip => (ip, from),
         };
+        while (0..2).any(|side| self.is_cut([from, machine], to.port(), side)) {
+            let again = self.scheduler.now() + CONNECT_RETRANSMISSION;
+            self.scheduler.sleep_until(again).await;
+        }
         let backlog = self.listener(machine, to.port()).filter(|backlog| {
             let bound = backlog.address.ip();
             bound == to.ip() || bound.is_unspecified()
@@ -125,9 +129,11 @@ impl Network {
         let backlog = backlog.ok_or(ErrorKind::ConnectionRefused)?;
         let link = Arc::new(Mutex::new(Link {
             machines: [from, machine],
+            port: to.port(),
             streams: Default::default(),
             capacity_bytes: self.random.pick(&[1500, 16 << 10, 256 << 10, 1 << 20]),
             reset: [false; 2],
+            notices: [None; 2],
         }));
         self.links.borrow_mut().push(Arc::downgrade(&link));
         let end = |side, peer| Connection {
@@ -163,9 +169,13 @@ impl Network {
     }
 
     /// One side learns of the reset now. The other gets what was on its way until `later`.
-    fn reset(&self, link: Arc<Mutex<Link>>, side: usize, later: Instant) {
+    fn reset(&self, link: Arc<Mutex<Link>>, side: usize, later: Instant, notice: Notice) {
         locked(&link).reset(side);
-        (self.scheduler).call_at(later, move || locked(&link).reset(1 - side));
+        self.scheduler.call_at(later, move || {
+            let mut link = locked(&link);
+            link.notices[1 - side].get_or_insert(notice);
+            link.deliver_resets();
+        });
     }
 
     pub fn reset_one(&self) {
@@ -173,12 +183,21 @@ impl Network {
         if !links.is_empty() {
             let later = self.scheduler.now() + self.random.latency(TYPICAL_SILENCE);
             let later = self.random.pick(&[self.arrival(), later]);
-            self.reset(self.random.pick(&links), self.random.index(2), later);
+            self.reset(
+                self.random.pick(&links),
+                self.random.index(2),
+                later,
+                Notice::Sent,
+            );
         }
     }
 
     pub fn crash(&self, machine: IpAddr, crash: Crash) {
         self.listeners.borrow_mut().retain(|at, _| at.0 != machine);
+        let notice = match self.cuts.borrow().contains(&Cut::Cable(machine)) {
+            true => Notice::WhenAsked,
+            false => Notice::Sent,
+        };
         for link in self.open_links() {
             let machines = locked(&link).machines;
             for side in (0..2).filter(|side| machines[*side] == machine) {
@@ -186,7 +205,7 @@ impl Network {
                     Crash::Kill => self.arrival(),
                     _ => self.scheduler.now() + self.random.latency(TYPICAL_SILENCE),
                 };
-                self.reset(Arc::clone(&link), side, later);
+                self.reset(Arc::clone(&link), side, later, notice);
             }
         }
     }

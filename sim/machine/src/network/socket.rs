@@ -41,8 +41,8 @@ impl SimulatedSocket {
         let side = self.endpoint.side;
         let stream = &link.streams[1 - side];
         let has_news = match stream.pieces.front() {
-            Some((arrival, _)) => *arrival <= self.network().scheduler.now(),
-            None => stream.closed,
+            Some((arrival, _)) => *arrival <= stream.horizon(self.network().scheduler.now()),
+            None => stream.closed && stream.blocked_since.is_none(),
         };
         has_news || stream.abandoned || link.reset[side]
     }
@@ -50,11 +50,12 @@ impl SimulatedSocket {
     /// How many of `wanted` bytes the next send takes.
     fn poll_room(&self, context: &mut Context<'_>, wanted: usize) -> Poll<io::Result<usize>> {
         let (side, link) = (self.endpoint.side, &mut *self.endpoint.link());
+        let is_blocked = link.is_blocked();
         let stream = &mut link.streams[side];
         if link.reset[side] {
             return Poll::Ready(Err(ErrorKind::ConnectionReset.into()));
         }
-        if stream.closed || stream.abandoned {
+        if stream.closed || stream.abandoned && !is_blocked {
             return Poll::Ready(Err(ErrorKind::BrokenPipe.into()));
         }
         let room = link.capacity_bytes - stream.queued_bytes;
@@ -76,7 +77,9 @@ impl SimulatedSocket {
         if behind != Some(arrival) {
             let link = Arc::clone(&self.endpoint.link);
             network.scheduler.call_at(arrival, move || {
-                let receiver = locked(&link).streams[side].receiver.take();
+                let mut link = locked(&link);
+                link.deliver_resets();
+                let receiver = link.streams[side].receiver.take();
                 receiver.into_iter().for_each(Waker::wake);
             });
         }
@@ -107,11 +110,11 @@ impl SocketBackend for SimulatedSocket {
             return Err(ErrorKind::WouldBlock.into());
         }
         let stream = &mut link.streams[1 - side];
-        let now = self.network().scheduler.now();
+        let horizon = stream.horizon(self.network().scheduler.now());
         let limit = self.network().shorten(limit.min(stream.queued_bytes));
         let mut count = 0;
         while let Some((arrival, piece)) = stream.pieces.front_mut()
-            && *arrival <= now
+            && *arrival <= horizon
             && count < limit
         {
             let taken = piece.len().min(limit - count);

@@ -1,8 +1,10 @@
 //! Accepts connections on the control core, and hands each to the shard that has the fewest.
 //!
 //! At the node's limit a new connection waits until another ends. One beyond its address's limit
-//! is closed at once. Both are what Kafka does.
+//! is closed at once. Both are what Kafka does. A listener that other brokers have to themselves
+//! gets room beyond the node's limit, so that clients cannot keep followers out.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io;
@@ -11,6 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use futures_util::future::join;
 use futures_util::{StreamExt, stream};
 use klamm_runtime::{Core, Instant, Listener, SocketOptions, queue};
 use klamm_settings::BrokerSettings;
@@ -21,9 +24,13 @@ use crate::node::NodeError;
 /// The usual cause of a failed accept, a lack of descriptors, does not pass at once.
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+/// Taken from the descriptors that [`crate::node::Resources`] leaves spare.
+const RESERVED_FOR_BROKERS: usize = 128;
 
 /// The bound sockets with their names, in the order of the settings.
-pub struct Listeners(Vec<(Arc<str>, Listener)>);
+pub struct Listeners(Vec<Named>);
+
+type Named = (Arc<str>, Listener);
 
 impl Listeners {
     pub async fn bind(core: &Core, settings: &BrokerSettings) -> Result<Self, NodeError> {
@@ -114,9 +121,11 @@ pub struct Acceptor {
     census: SharedCensus,
     max_connections: usize,
     max_per_address: usize,
+    /// The listener for other brokers, in a cluster that has another for clients.
+    for_brokers: Option<String>,
     /// Of shards with equally few connections, the first from here on is chosen.
-    next_shard: usize,
-    quiet_until: Instant,
+    next_shard: Cell<usize>,
+    quiet_until: Cell<Instant>,
 }
 
 impl Acceptor {
@@ -136,14 +145,23 @@ impl Acceptor {
             census: SharedCensus(Arc::new(Mutex::new(census))),
             max_connections,
             max_per_address: settings.max_connections_per_ip,
-            next_shard: 0,
-            quiet_until: Instant::default(),
+            for_brokers: (!settings.voters.is_empty() && settings.listeners.len() > 1)
+                .then(|| settings.inter_broker_listener.clone()),
+            next_shard: Cell::default(),
+            quiet_until: Cell::default(),
         }
     }
 
     /// Runs until it is dropped.
-    pub async fn run(mut self, listeners: &Listeners) {
-        let mut accepted = stream::select_all(listeners.0.iter().map(|(name, listener)| {
+    pub async fn run(self, listeners: &Listeners) {
+        let is_for_brokers = |(name, _): &&Named| self.for_brokers.as_deref() == Some(&**name);
+        let (for_brokers, for_clients) = listeners.0.iter().partition(is_for_brokers);
+        let brokers = self.accept(for_brokers, self.max_connections + RESERVED_FOR_BROKERS);
+        join(brokers, self.accept(for_clients, self.max_connections)).await;
+    }
+
+    async fn accept(&self, listeners: Vec<&Named>, max_connections: usize) {
+        let mut accepted = stream::select_all(listeners.into_iter().map(|(name, listener)| {
             let accept = move |()| async move { Some(((name, listener.accept().await), ())) };
             stream::unfold((), accept).boxed_local()
         }));
@@ -158,7 +176,7 @@ impl Acceptor {
                     continue;
                 }
             };
-            self.wait_for_room().await;
+            self.wait_for_room(max_connections).await;
             let address = connection.peer.ip();
             let Some(admission) = self.admit(address) else {
                 self.warn(format_args!(
@@ -178,11 +196,11 @@ impl Acceptor {
         }
     }
 
-    async fn wait_for_room(&mut self) {
+    async fn wait_for_room(&self, max_connections: usize) {
         poll_fn(|context| {
             let mut census = self.census.lock();
             let open: usize = census.by_shard.iter().sum();
-            if open < self.max_connections {
+            if open < max_connections {
                 return Poll::Ready(());
             }
             census.acceptor = Some(context.waker().clone());
@@ -195,15 +213,16 @@ impl Acceptor {
         .await;
     }
 
-    fn admit(&mut self, address: IpAddr) -> Option<Admission> {
+    fn admit(&self, address: IpAddr) -> Option<Admission> {
         let mut census = self.census.lock();
         let from_address = census.by_address.get(&address).copied().unwrap_or(0);
         if from_address >= self.max_per_address {
             return None;
         }
-        let in_turn = (self.next_shard..self.shards.len()).chain(0..self.next_shard);
+        let next_shard = self.next_shard.get();
+        let in_turn = (next_shard..self.shards.len()).chain(0..next_shard);
         let shard = in_turn.min_by_key(|&shard| census.by_shard[shard])?;
-        self.next_shard = shard + 1;
+        self.next_shard.set(shard + 1);
         census.by_shard[shard] += 1;
         census.by_address.insert(address, from_address + 1);
         Some(Admission {
@@ -214,10 +233,10 @@ impl Acceptor {
     }
 
     /// Peers decide how often these happen, so they must not decide how fast the log grows.
-    fn warn(&mut self, text: std::fmt::Arguments<'_>) {
+    fn warn(&self, text: std::fmt::Arguments<'_>) {
         let now = self.core.now();
-        if now >= self.quiet_until {
-            self.quiet_until = now + WARNING_INTERVAL;
+        if now >= self.quiet_until.get() {
+            self.quiet_until.set(now + WARNING_INTERVAL);
             tracing::warn!("{text}");
         }
     }

@@ -7,6 +7,7 @@
 )]
 
 mod check;
+mod cluster;
 mod environment;
 mod placement;
 mod properties;
@@ -37,7 +38,9 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a node until SIGTERM or SIGINT
-    Serve(Sources),
+    Serve(serve::Arguments),
+    /// Run three nodes on this machine's loopback until SIGTERM or SIGINT
+    Cluster(cluster::Arguments),
     /// Say of each setting whether it is used, ignored or refused, and where it weakens durability
     Check(Sources),
     /// Check every batch of a stopped node, and give up those that are damaged
@@ -55,7 +58,8 @@ pub fn main() -> ExitCode {
         .init();
     abort_on_panic();
     let outcome = match arguments.command {
-        Command::Serve(sources) => serve::run(&sources),
+        Command::Serve(serve) => serve::run(&serve),
+        Command::Cluster(cluster) => cluster::run(&cluster, arguments.log_level),
         Command::Check(sources) => check::run(&sources),
         Command::Repair(sources) => repair::run(&sources),
     };

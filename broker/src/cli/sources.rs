@@ -19,7 +19,7 @@ pub struct Sources {
     overrides: Vec<Entry>,
 }
 
-fn parse_override(text: &str) -> Result<Entry, &'static str> {
+pub fn parse_override(text: &str) -> Result<Entry, &'static str> {
     let (name, value) = text.split_once('=').ok_or("it must be key=value")?;
     Ok(Entry::new(name.trim(), value, "--override"))
 }

@@ -1,52 +1,87 @@
 //! The queues between the control core and the shards: commands one way, images the other.
+//!
+//! Shards get only images in which this process is the registered broker. So whatever it has lost
+//! is committed before a shard acts on a partition, and it never takes another process's place.
+//! The quorum merges the commits that come while shards are busy, so they hold up nothing else.
 
-use std::future::poll_fn;
-use std::task::Poll;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
 
-use klamm_controller::{Command, Commit, Delta, Image, Outcome, Reply};
+use futures_util::{StreamExt, stream};
+use kafka_protocol::ResponseError;
+use klamm_controller::{Broker, Command, Delta, Image, Outcome, QuorumStatus, Reply};
+use klamm_runtime::local::Signal;
 use klamm_runtime::queue::{self, Inlet, Receiver, Sender};
-use klamm_runtime::{Core, oneshot};
+use klamm_runtime::{Core, Instant, oneshot};
+use uuid::Uuid;
 
-use super::ControllerClient;
+use super::lease::Lease;
+use super::roll_call::{self, Respondent, RollCall};
+use super::{Commits, ControllerClient, Quorum};
 
-/// A shard with more commands than this on their way waits to send the next.
-const COMMANDS_PER_SHARD: usize = 64;
-/// With more commits than this still to be applied, the controller waits for the shards.
-const UNAPPLIED_COMMITS: usize = 16;
-
-pub(super) type Caller = oneshot::Sender<Outcome<Reply>>;
+/// A shard has at most this many requests with the quorum, and as many on their way there.
+const REQUESTS_PER_SHARD: usize = 64;
 
 pub(super) struct Request {
-    pub command: Command,
-    pub caller: Caller,
+    pub deadline: Instant,
+    pub purpose: Purpose,
+}
+
+pub(super) enum Purpose {
+    Submit(Command, oneshot::Sender<Outcome<Reply>>),
+    Describe(oneshot::Sender<Outcome<QuorumStatus>>),
 }
 
 struct Update {
     image: Image,
     delta: Delta,
+    broker_epoch: u64,
     applied: oneshot::Sender<()>,
 }
 
 /// A shard's ends of the queues, on their way to its core.
 pub struct ShardLink {
+    node_id: i32,
+    is_alone: bool,
+    lease: Lease,
     requests: Inlet<Request>,
     updates: Receiver<Update>,
+    roll_call: RollCall,
+}
+
+/// What a shard knows of its broker's place in the cluster.
+pub(super) struct Standing {
+    pub node_id: i32,
+    /// The controller is in this process, and there is no other.
+    pub is_alone: bool,
+    pub lease: Lease,
+    pub broker_epoch: Cell<u64>,
 }
 
 impl ShardLink {
-    pub fn attach(self, core: &Core) -> (ControllerClient, ImageFeed) {
+    pub fn attach(self, core: &Core) -> (ControllerClient, ImageFeed, RollCall) {
+        let standing = Rc::new(Standing {
+            node_id: self.node_id,
+            is_alone: self.is_alone,
+            lease: self.lease,
+            broker_epoch: Cell::new(0),
+        });
         let feed = ImageFeed {
             updates: self.updates,
             applied: None,
+            standing: Rc::clone(&standing),
         };
-        (ControllerClient::new(self.requests.bind(core)), feed)
+        let client = ControllerClient::new(core, self.requests.bind(core), standing);
+        (client, feed, self.roll_call)
     }
 }
 
-/// The images that one shard must apply, in order.
+/// The images that one shard must apply, in order. Some of those between may be left out.
 pub struct ImageFeed {
     updates: Receiver<Update>,
     applied: Option<oneshot::Sender<()>>,
+    standing: Rc<Standing>,
 }
 
 impl ImageFeed {
@@ -55,6 +90,7 @@ impl ImageFeed {
     pub async fn next(&mut self) -> Option<(Image, Delta)> {
         let update = self.updates.receive().await?;
         self.applied = Some(update.applied);
+        self.standing.broker_epoch.set(update.broker_epoch);
         Some((update.image, update.delta))
     }
 
@@ -67,69 +103,98 @@ impl ImageFeed {
     }
 }
 
-/// The control core's ends of the queues.
+/// The control core's side.
 pub(super) struct Hub {
-    requests: Vec<Receiver<Request>>,
-    commits: Sender<Commit<Caller>>,
+    pub core: Core,
+    pub quorum: Quorum,
+    pub node_id: i32,
+    /// Tells this process's registration from any other under the same id.
+    pub incarnation: Uuid,
+    pub lease: Lease,
+    /// Notified for each commit that is taken up, and again when the shards have applied it.
+    pub changed: Signal,
+    applied: RefCell<Option<Image>>,
+    has_stopped: Cell<bool>,
 }
 
-pub(super) fn connect(core: &Core, shards: usize) -> (Hub, Vec<ShardLink>) {
-    let (mut requests, mut feeds, mut links) = (Vec::new(), Vec::new(), Vec::new());
+pub(super) fn connect(
+    core: &Core,
+    (quorum, commits): (Quorum, Commits),
+    node_id: i32,
+    shards: usize,
+) -> (Rc<Hub>, Vec<Respondent>, Vec<ShardLink>) {
+    let hub = Rc::new(Hub {
+        core: core.clone(),
+        quorum,
+        node_id,
+        incarnation: Uuid::from_u64_pair(core.random(), core.random()),
+        lease: Lease::default(),
+        changed: Signal::default(),
+        applied: RefCell::default(),
+        has_stopped: Cell::new(false),
+    });
+    let (mut feeds, mut respondents, mut links) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..shards {
-        let (request_inlet, request_receiver) = queue::channel(COMMANDS_PER_SHARD);
-        let (update_inlet, update_receiver) = queue::channel(1);
-        requests.push(request_receiver);
+        let (request_inlet, requests) = queue::channel(REQUESTS_PER_SHARD);
+        let (update_inlet, updates) = queue::channel(1);
+        let (respondent, roll_call) = roll_call::connect(core);
+        core.spawn(Rc::clone(&hub).relay(requests));
         feeds.push(update_inlet.bind(core));
+        respondents.push(respondent);
         links.push(ShardLink {
+            node_id,
+            is_alone: hub.quorum.is_alone(),
+            lease: hub.lease.clone(),
             requests: request_inlet,
-            updates: update_receiver,
+            updates,
+            roll_call,
         });
     }
-    let (commits, unapplied) = queue::channel(UNAPPLIED_COMMITS);
-    core.spawn(distribute(unapplied, feeds));
-    let commits = commits.bind(core);
-    (Hub { requests, commits }, links)
+    core.spawn(Rc::clone(&hub).distribute(commits, feeds));
+    (hub, respondents, links)
 }
 
 impl Hub {
-    /// Waits for a request, and takes what has arrived, as much as one queue holds from each
-    /// shard. Dropping the future loses nothing.
-    pub async fn requests(&mut self) -> Vec<Request> {
-        poll_fn(|context| {
-            let mut taken = Vec::new();
-            for queue in &mut self.requests {
-                if let Poll::Ready(Some(first)) = queue.poll_receive(context) {
-                    taken.push(first);
-                    taken.extend((1..COMMANDS_PER_SHARD).map_while(|_| queue.try_receive()));
-                }
-            }
-            match taken.is_empty() {
-                true => Poll::Pending,
-                false => Poll::Ready(taken),
-            }
-        })
-        .await
+    /// This process's registration, if the image has it.
+    pub fn own<'a>(&self, image: &'a Image) -> Option<&'a Broker> {
+        (image.broker(self.node_id)).filter(|broker| broker.incarnation == self.incarnation)
     }
 
-    pub async fn publish(&self, commit: Commit<Caller>) {
-        let sent = self.commits.send(commit).await;
-        sent.expect("`distribute` runs for as long as there is a hub");
+    /// The last image that every shard has applied.
+    pub fn applied(&self) -> Option<Image> {
+        self.applied.borrow().clone()
     }
-}
 
-/// Has every shard apply each commit, then sends its replies. A shard that has stopped is not
-/// waited for.
-async fn distribute(mut commits: Receiver<Commit<Caller>>, feeds: Vec<Sender<Update>>) {
-    let mut distributed_offset = None;
-    while let Some(commit) = commits.receive().await {
-        let offset = Some(commit.image.offset());
-        if offset != distributed_offset {
+    /// Waits until every shard has applied all that this node knows now. False if they never will.
+    pub async fn shards_caught_up(&self) -> bool {
+        let offset = self.quorum.image().offset();
+        let caught_up = || self.applied().is_some_and(|image| image.offset() >= offset);
+        let settled = || caught_up() || self.has_stopped.get();
+        self.changed.wait_until(settled).await;
+        caught_up()
+    }
+
+    /// Has every shard apply each image. A shard that has stopped is not waited for.
+    async fn distribute(self: Rc<Self>, mut commits: Commits, feeds: Vec<Sender<Update>>) {
+        let mut has_skipped = false;
+        while let Some((image, delta)) = commits.next().await {
+            self.changed.notify();
+            let Some(broker_epoch) = self.own(&image).map(|own| own.epoch) else {
+                has_skipped = true;
+                continue;
+            };
+            let delta = match (self.applied(), std::mem::take(&mut has_skipped)) {
+                (None, _) => Delta::everything(&image),
+                (Some(before), true) => Delta::between(&before, &image),
+                (Some(_), false) => delta,
+            };
             let mut confirmations = Vec::new();
             for feed in &feeds {
                 let (applied, confirmation) = oneshot::channel();
                 let update = Update {
-                    image: commit.image.clone(),
-                    delta: commit.delta.clone(),
+                    image: image.clone(),
+                    delta: delta.clone(),
+                    broker_epoch,
                     applied,
                 };
                 if feed.send(update).await.is_ok() {
@@ -139,10 +204,38 @@ async fn distribute(mut commits: Receiver<Commit<Caller>>, feeds: Vec<Sender<Upd
             for confirmation in confirmations {
                 confirmation.await;
             }
-            distributed_offset = offset;
+            self.applied.replace(Some(image));
+            self.changed.notify();
         }
-        for (caller, reply) in commit.replies {
-            caller.send(reply);
+        self.has_stopped.set(true);
+        self.changed.notify();
+    }
+
+    /// Passes one shard's requests to the quorum, in order.
+    async fn relay(self: Rc<Self>, mut requests: Receiver<Request>) {
+        let requests = stream::poll_fn(|context| requests.poll_receive(context));
+        let serve = |request| self.serve(request);
+        requests
+            .for_each_concurrent(REQUESTS_PER_SHARD, serve)
+            .await;
+    }
+
+    /// A caller that is dropped unanswered takes the outcome as unknown.
+    async fn serve(&self, Request { deadline, purpose }: Request) {
+        let timeout = deadline - self.core.now();
+        if timeout == Duration::ZERO {
+            return;
+        }
+        match purpose {
+            Purpose::Describe(caller) => caller.send(self.quorum.describe(timeout).await),
+            Purpose::Submit(command, caller) => {
+                let outcome = self.quorum.submit(command, timeout).await;
+                let is_unknown = (outcome.as_ref())
+                    .is_err_and(|refusal| refusal.error == ResponseError::RequestTimedOut);
+                if is_unknown || self.shards_caught_up().await {
+                    caller.send(outcome);
+                }
+            }
         }
     }
 }

@@ -1,14 +1,20 @@
 //! The control plane on a simulated machine.
 
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{join, join_all};
+use futures_util::future::{Either, join, join_all, select};
 use kafka_protocol::ResponseError;
-use klamm_controller::{Image, NewTopic, Outcome, TopicKey};
+use klamm_controller::{Command, Image, NewTopic, Outcome, TopicKey};
+use klamm_runtime::Core;
+use klamm_runtime::local::Signal;
+use klamm_settings::BrokerSettings;
 use klamm_sim_machine::{Crash, Effect, Kind, Machine, Request, Simulation};
-use klamm_storage::{LogConfig, LogName, Store, StoreOptions};
+use klamm_storage::{LogConfig, LogDirectory, LogName, Store, StoreOptions};
 
 use super::*;
 
@@ -18,7 +24,7 @@ type Pairs = &'static [(&'static str, &'static str)];
 
 /// A control plane with two shards that apply nothing.
 struct Node {
-    control: Control,
+    quorum: Quorum,
     client: ControllerClient,
     /// What the first shard has been given.
     image: Rc<RefCell<Image>>,
@@ -36,17 +42,21 @@ impl Node {
         for path in &settings.log_dirs {
             directories.push(LogDirectory::open(core, path, 2, small_store()).await?);
         }
-        let (control, links) = Control::open(core.clone(), settings, &directories, &[1], 2).await?;
-        let mut links = links.into_iter().map(|link| link.attach(core));
+        let (quorum, commits) = Quorum::open(core, Arc::clone(&settings), &directories, 2).await?;
+        let (membership, links) = Membership::new(core, &settings, (quorum.clone(), commits), 2);
+        let mut links = links.into_iter().map(|link| {
+            let (client, feed, roll_call) = link.attach(core);
+            core.spawn(roll_call.answer(Vec::new, || Duration::ZERO));
+            (client, feed)
+        });
         let ((client, mut first), (_, mut second)) = (links.next().unwrap(), links.next().unwrap());
         let node = Self {
-            control,
+            quorum,
             client,
-            image: Rc::new(RefCell::new(first.next().await.unwrap().0)),
+            image: Rc::default(),
             stalled: Rc::default(),
             directories,
         };
-        first.applied();
         let (image, stalled) = (Rc::clone(&node.image), Rc::clone(&node.stalled));
         core.spawn(async move {
             while let Some((next, _)) = first.next().await {
@@ -60,7 +70,14 @@ impl Node {
                 second.applied();
             }
         });
-        Ok(node)
+        let membership = Rc::new(membership);
+        let kept = Rc::clone(&membership);
+        core.spawn(async move { panic!("{}", kept.keep(&[([127, 0, 0, 1], 1).into()]).await) });
+        let (serving, quorum) = (Box::pin(membership.serving()), node.quorum.clone());
+        match select(serving, Box::pin(quorum.failed())).await {
+            Either::Left(_) => Ok(node),
+            Either::Right((error, _)) => Err(error),
+        }
     }
 
     async fn create(&self, name: &str) -> Outcome<()> {
@@ -102,7 +119,7 @@ fn run<T: 'static>(
         let node = Node::start(&core, pairs).await;
         let node = node.map_err(|error| error.to_string())?;
         let output = script(&node, &core).await;
-        node.control.stop().await;
+        node.quorum.stop().await;
         Ok(output)
     });
     machine.crash(Crash::WorstPowerLoss);
@@ -231,6 +248,26 @@ fn a_reply_waits_for_every_shard() {
 }
 
 #[test]
+fn a_slow_shard_holds_up_no_commit() {
+    let (_simulation, machine) = machine();
+    let script = async |node: &Node, _: &Core| {
+        node.stalled.0.set(true);
+        for number in 0..100 {
+            let command = Command::CreateTopics {
+                topics: vec![NewTopic::with_defaults(format!("t{number}"))],
+                validate_only: false,
+            };
+            node.quorum.submit(command, Duration::MAX).await.unwrap();
+        }
+        node.stalled.0.set(false);
+        node.stalled.1.notify();
+        node.create("last").await.unwrap();
+        node.topics().len()
+    };
+    assert_eq!(run(&machine, &[], script), Ok(101));
+}
+
+#[test]
 fn producer_ids_are_distinct_across_blocks_and_tasks() {
     let (_simulation, machine) = machine();
     let script = async |node: &Node, _: &Core| {
@@ -296,7 +333,7 @@ fn a_failed_write_stops_the_control_plane_and_confirms_nothing() {
         let broken = Effect::Fail(ErrorKind::Other);
         let is_write = |request: &Request| request.kind == Kind::SynchronousWrite;
         let rule = disk.disk().rule(broken, is_write);
-        let (outcome, failure) = join(node.create("u"), node.control.failed()).await;
+        let (outcome, failure) = join(node.create("u"), node.quorum.failed()).await;
         rule.lift();
         assert_eq!(outcome.unwrap_err().error, ResponseError::RequestTimedOut);
         failure.to_string()

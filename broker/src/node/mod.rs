@@ -1,29 +1,33 @@
 //! A node from start to clean stop. This runs on the control core, and starts the shards' cores.
 //!
-//! A stop goes from the outside in: no new connections, then each shard drains its own, then the
-//! control plane stops, and only then do the shards close their stores.
+//! A start goes from the inside out: the node catches up with the cluster's metadata, recovers its
+//! logs, registers with what it found, and takes connections once it is unfenced. A stop goes from
+//! the outside in: the broker hands its partitions over and takes no new connections, each shard
+//! drains its own, the control plane stops, and only then do the shards close their stores.
 
 mod resources;
+mod shards;
 
 use std::io;
 use std::net::SocketAddr;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::future::{Either, join_all, select, select_all};
-use klamm_runtime::{Core, CoreOptions, Host, oneshot, queue};
+use futures_util::future::{Either, select};
+use klamm_runtime::{Core, Host};
 use klamm_settings::BrokerSettings;
 use klamm_storage::{LogDirectory, StorageError};
 
 pub use self::resources::Resources;
+use self::shards::Shards;
 use crate::acceptor::{Acceptor, Listeners};
-use crate::connection::Arrival;
-pub use crate::control::ControlError;
-use crate::control::{Control, ShardLink};
-use crate::shard::{self, Plan, Reports, Wiring};
+use crate::control::{Commits, Membership, Quorum};
+pub use crate::control::{ControlError, Replaced};
 
-/// With this many connections on their way to a shard, accepting waits for it.
-const ARRIVALS_PER_SHARD: usize = 64;
+/// When a step of the start is first said to be slow, and how often after that.
+const SLOW_AFTER: Duration = Duration::from_secs(3);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
@@ -41,12 +45,15 @@ pub enum NodeError {
     Storage(#[from] StorageError),
     #[error(transparent)]
     Control(#[from] ControlError),
+    #[error(transparent)]
+    Replaced(#[from] Replaced),
 }
 
 /// Runs a node until `stop` resolves or it cannot go on. `core` becomes its control core.
 ///
-/// `ready` is given each listener's bound address once clients are served. After `Ok`, every
-/// record is in its segment and no journal is left to replay.
+/// `ready` is given each client listener's bound address once clients are served; on a node that
+/// is only a controller, none, once it is in touch with a quorum. After `Ok` from a node that had
+/// recovered, every record is in its segment and no journal is left to replay.
 pub async fn run(
     host: Host,
     core: Core,
@@ -55,129 +62,159 @@ pub async fn run(
     ready: impl FnOnce(&[SocketAddr]),
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
-    let count = resources.shard_cpus.len();
-    let mut directories = Vec::new();
-    for path in &settings.log_dirs {
-        directories.push(LogDirectory::open(&core, path, count, resources.store.clone()).await?);
-    }
-    let listeners = Listeners::bind(&core, &settings).await?;
-    let addresses = listeners.addresses();
-    let ports: Vec<u16> = addresses.iter().map(SocketAddr::port).collect();
-    let opening = Control::open(
-        core.clone(),
-        Arc::clone(&settings),
-        &directories,
-        &ports,
-        count,
-    );
-    let (control, links) = opening.await?;
-
-    let mut shards = Shards::default();
-    let serve = async {
-        let inlets = shards.start(&host, &settings, &resources, &directories, links)?;
-        if !shards.all_ready().await {
-            return Ok(());
-        }
-        let texts: Vec<_> = addresses.iter().map(SocketAddr::to_string).collect();
-        tracing::info!("node {} ready on {}", settings.node_id, texts.join(", "));
-        ready(&addresses);
-
-        let acceptor = Acceptor::new(&core, &settings, resources.max_connections, inlets);
-        let (accepting, stop) = (pin!(acceptor.run(&listeners)), pin!(stop));
-        let (control_failed, shard_ended) = (pin!(control.failed()), pin!(shards.any_ended()));
-        match select(select(stop, accepting), select(control_failed, shard_ended)).await {
-            Either::Left(_) => Ok(()),
-            Either::Right((Either::Left((error, _)), _)) => Err(error.into()),
-            Either::Right((Either::Right((result, _)), _)) => result,
-        }
+    let node = Node {
+        host,
+        core,
+        settings,
+        resources,
     };
-    let served: Result<(), NodeError> = serve.await;
-    drop(listeners);
-    join_all(shards.drained).await;
-    control.stop().await;
-    let stopped = join_all(shards.stopped).await;
-    served.and(stopped.into_iter().try_for_each(ending))?;
-    tracing::info!("node {} stopped cleanly", settings.node_id);
+    let (id, mut stop) = (node.settings.node_id, pin!(stop));
+    let Some(opened) = unless(stop.as_mut(), node.open()).await else {
+        tracing::info!("node {id} stopped before it had started");
+        return Ok(());
+    };
+    let (directories, quorum, commits) = opened?;
+    if node.settings.is_broker {
+        (node.run_broker(&directories, quorum, commits, ready, stop)).await?;
+    } else {
+        tracing::info!("node {id} ready as a controller");
+        ready(&[]);
+        let failure = unless(stop, quorum.failed()).await;
+        quorum.stop().await;
+        failure.map_or(Ok(()), Err)?;
+    }
+    tracing::info!("node {id} stopped cleanly");
     Ok(())
 }
 
-/// The node's ends of each shard's [`Reports`].
-#[derive(Default)]
-struct Shards {
-    ready: Vec<oneshot::Receiver<()>>,
-    drained: Vec<oneshot::Receiver<()>>,
-    stopped: Vec<oneshot::Receiver<Result<(), StorageError>>>,
+struct Node {
+    host: Host,
+    core: Core,
+    settings: Arc<BrokerSettings>,
+    resources: Resources,
 }
 
-impl Shards {
-    /// Gives each shard's queue of new connections. A shard drains when that is dropped.
-    fn start(
-        &mut self,
-        host: &Host,
-        settings: &Arc<BrokerSettings>,
-        resources: &Resources,
+impl Node {
+    async fn open(&self) -> Result<(Vec<LogDirectory>, Quorum, Commits), NodeError> {
+        let Self { core, settings, .. } = self;
+        let shards = self.resources.shard_cpus.len();
+        let mut directories = Vec::new();
+        for path in &settings.log_dirs {
+            let opening = LogDirectory::open(core, path, shards, self.resources.store.clone());
+            directories.push(
+                self.report_if_slow("is opening its directories", opening)
+                    .await?,
+            );
+        }
+        // Only a trial, so that a wrong address shows at once. Until the broker is about to serve,
+        // clients are better refused, which sends them on to another, than kept waiting.
+        drop(Listeners::bind(core, settings).await?);
+
+        let voters = settings.voters.iter();
+        let voters: Vec<_> = voters
+            .map(|it| format!("{}:{}", it.host, it.port))
+            .collect();
+        let waiting = match voters.is_empty() {
+            true => "is loading its metadata".to_owned(),
+            false => format!(
+                "is waiting for a quorum: a majority of the controllers at {} must be running, \
+                 and all of them for a cluster's first start",
+                voters.join(", ")
+            ),
+        };
+        let opening = Quorum::open(core, Arc::clone(settings), &directories, shards);
+        let (quorum, commits) = self.report_if_slow(&waiting, opening).await?;
+        Ok((directories, quorum, commits))
+    }
+
+    async fn run_broker(
+        &self,
         directories: &[LogDirectory],
-        links: Vec<ShardLink>,
-    ) -> Result<Vec<queue::Inlet<Arrival>>, NodeError> {
-        let count = links.len();
-        let mut inlets = Vec::new();
-        for (index, (link, wiring)) in links.into_iter().zip(Wiring::for_shards(count)).enumerate()
-        {
-            let (inlet, arrivals) = queue::channel(ARRIVALS_PER_SHARD);
-            inlets.push(inlet);
-            let plan = Plan {
-                index,
-                count,
-                settings: Arc::clone(settings),
-                directories: directories.to_vec(),
-                budget_bytes: resources.request_bytes,
-                held_at_stop_bytes: Arc::clone(&resources.held_at_stop_bytes),
-                wiring,
-                link,
-                arrivals,
+        quorum: Quorum,
+        commits: Commits,
+        ready: impl FnOnce(&[SocketAddr]),
+        mut stop: Pin<&mut impl Future<Output = ()>>,
+    ) -> Result<(), NodeError> {
+        let Self {
+            host,
+            core,
+            settings,
+            resources,
+        } = self;
+        let count = resources.shard_cpus.len();
+        let (membership, links) = Membership::new(core, settings, (quorum.clone(), commits), count);
+        let mut shards = Shards::default();
+        let served = async {
+            let inlets = shards.start(host, settings, resources, directories, links)?;
+            let acceptor = Acceptor::new(core, settings, resources.max_connections, inlets);
+            let serve = async {
+                let recovery =
+                    self.report_if_slow("is recovering its logs", membership.recovered());
+                if unless(stop.as_mut(), recovery).await.is_none() {
+                    return Ok(());
+                }
+                self.serve(&membership, acceptor, ready, stop).await
             };
-            let reports = Reports {
-                ready: expect_report(&mut self.ready),
-                drained: expect_report(&mut self.drained),
-                stopped: expect_report(&mut self.stopped),
-            };
-            let options = CoreOptions {
-                name: format!("klamm-shard-{index}"),
-                cpu: resources.shard_cpus[index],
-            };
-            host.start_core(options, |core| shard::run(core, plan, reports))
-                .map_err(|error| NodeError::StartShard { index, error })?;
-        }
-        Ok(inlets)
+            let control_failed = async { Err(quorum.failed().await.into()) };
+            first(first(control_failed, shards.any_ended()), serve).await
+        };
+        let served: Result<(), NodeError> = served.await;
+        shards.drained().await;
+        membership.leave().await;
+        quorum.stop().await;
+        served.and(shards.stopped().await)
     }
 
-    /// False as soon as one has failed to start. Its `stopped` report says why.
-    async fn all_ready(&mut self) -> bool {
-        // One future that waits for all in turn could wait for a shard that waits for the failed.
-        let mut waiting: Vec<_> = self.ready.iter_mut().collect();
-        while !waiting.is_empty() {
-            let (report, _, rest) = select_all(waiting).await;
-            if report.is_none() {
-                return false;
+    /// From the registration until the broker's partitions are handed over.
+    async fn serve(
+        &self,
+        membership: &Membership,
+        acceptor: Acceptor,
+        ready: impl FnOnce(&[SocketAddr]),
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), NodeError> {
+        let listeners = Listeners::bind(&self.core, &self.settings).await?;
+        let addresses = listeners.addresses();
+        let belong = async {
+            match unless(stop, membership.keep(&addresses)).await {
+                Some(replaced) => return Err(replaced.into()),
+                None => membership.hand_over().await,
             }
-            waiting = rest;
+            Ok(())
+        };
+        let accept = async {
+            let waiting = "is waiting for the controllers to register and unfence it";
+            self.report_if_slow(waiting, membership.serving()).await;
+            let texts: Vec<_> = addresses.iter().map(SocketAddr::to_string).collect();
+            let id = self.settings.node_id;
+            tracing::info!("node {id} ready on {}", texts.join(", "));
+            ready(&addresses);
+            acceptor.run(&listeners).await;
+            Ok(())
+        };
+        first(belong, accept).await
+    }
+
+    async fn report_if_slow<T>(&self, doing: &str, step: impl Future<Output = T>) -> T {
+        let (mut step, mut patience) = (pin!(step), SLOW_AFTER);
+        loop {
+            if let Some(output) = self.core.timeout(patience, step.as_mut()).await {
+                return output;
+            }
+            tracing::info!("node {} {doing}", self.settings.node_id);
+            patience = REMINDER_INTERVAL;
         }
-        true
-    }
-
-    async fn any_ended(&mut self) -> Result<(), NodeError> {
-        let (report, index, _) = select_all(&mut self.stopped).await;
-        drop(self.stopped.remove(index));
-        ending(report)
     }
 }
 
-fn expect_report<T>(receivers: &mut Vec<oneshot::Receiver<T>>) -> oneshot::Sender<T> {
-    let (sender, receiver) = oneshot::channel();
-    receivers.push(receiver);
-    sender
+/// The output of `work`, or `None` if `stop` comes first.
+async fn unless<T>(stop: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
+    match select(pin!(stop), pin!(work)).await {
+        Either::Left(_) => None,
+        Either::Right((output, _)) => Some(output),
+    }
 }
 
-fn ending(report: Option<Result<(), StorageError>>) -> Result<(), NodeError> {
-    Ok(report.ok_or(NodeError::ShardLost)??)
+async fn first<T>(one: impl Future<Output = T>, other: impl Future<Output = T>) -> T {
+    select(pin!(one), pin!(other)).await.factor_first().0
 }

@@ -1,6 +1,8 @@
-//! Hostile input, which must cost only its own request or connection. It goes only to a Klamm that the test started.
+//! What goes only to a Klamm that the test started: clusters, and hostile input, which must cost only its own request
+//! or connection.
 
 mod bombs;
+mod cluster;
 mod frames;
 mod memory;
 mod samples;

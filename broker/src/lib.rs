@@ -8,6 +8,7 @@ mod api;
 mod connection;
 mod control;
 pub mod node;
+mod replication;
 mod shard;
 #[cfg(test)]
 mod testing;

@@ -1,4 +1,7 @@
-//! DeleteRecords, versions 0 to 2. The new start of each log is durable before the reply.
+//! DeleteRecords, versions 0 to 2. The new start of each log is durable before the reply, on
+//! the leader and on its live followers.
+
+use std::time::Duration;
 
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
@@ -16,21 +19,23 @@ pub async fn handle(
     context: &RequestContext,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
+    let deadline = context.core.now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let questions = request.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|asked| {
             let address = context.locate(TopicRef::Name(&topic.name), asked.partition_index)?;
             if names::is_internal(&topic.name) {
                 return Err(ErrorCode::InvalidTopicException);
             }
-            Ok((
-                address,
-                Some(asked.offset).filter(|&it| it != UP_TO_HIGH_WATERMARK),
-            ))
+            let offset = Some(asked.offset).filter(|&it| it != UP_TO_HIGH_WATERMARK);
+            Ok((address, (offset, deadline)))
         })
     });
-    let answers = context.ask_partitions(questions, |shard, partition, offset| async move {
-        partition.delete_before(&shard, offset).await
-    });
+    let answers = context.ask_partitions(
+        questions,
+        |shard, partition, (offset, deadline)| async move {
+            partition.delete_before(&shard, offset, deadline).await
+        },
+    );
     let mut answers = answers.await.into_iter();
 
     let topics = request.topics.into_iter().map(|topic| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use klamm_controller::Image;
+use klamm_controller::{Image, NO_LEADER};
 use klamm_protocol::{Endpoint, ErrorCode, Leader, TopicRef};
 
 use crate::shard::Shard;
@@ -34,6 +34,13 @@ impl LeaderHints {
             TopicRef::Id(id) => image.topic_by_id(id),
         };
         let partition = topic?.partition(index)?;
+        // This broker may have learnt from a follower that it no longer leads, but not who does.
+        if partition.leader == NO_LEADER
+            || (partition.leader == shard.settings.node_id
+                && error == Some(ErrorCode::NotLeaderOrFollower))
+        {
+            return None;
+        }
         self.named.insert(partition.leader);
         Some(Leader {
             id: partition.leader,

@@ -15,6 +15,7 @@ use super::RequestContext;
 use crate::shard::{NO_EPOCH, Partition, error_code};
 
 const FIRST_VERSION_WITH_EPOCH: i16 = 4;
+const FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 
 #[derive(Clone, Copy)]
 enum Target {
@@ -76,6 +77,11 @@ pub async fn handle(
                 let response = ListOffsetsPartitionResponse::default()
                     .with_partition_index(asked.partition_index);
                 match answer {
+                    Err(ErrorCode::OffsetNotAvailable)
+                        if context.version < FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE =>
+                    {
+                        response.with_error_code(ErrorCode::LeaderNotAvailable.code())
+                    }
                     Err(error) => response.with_error_code(error.code()),
                     Ok(None) => response,
                     Ok(Some(found)) => response
@@ -107,6 +113,10 @@ async fn look_up(
         }))
     };
     let found = match target {
+        // A new leader's watermark may be below one that its predecessor has given out.
+        Target::Latest | Target::MaxTimestamp if !led.is_watermark_current => {
+            return Err(ErrorCode::OffsetNotAvailable);
+        }
         Target::AtOrAfter(timestamp) => {
             led.log.offset_for_time(timestamp, led.high_watermark).await
         }
@@ -118,5 +128,10 @@ async fn look_up(
         }
         Target::Tiered => Ok(None),
     };
-    found.map_err(|error| error_code(&error))
+    match (found, target) {
+        (Ok(None), Target::AtOrAfter(_)) if !led.is_watermark_current => {
+            Err(ErrorCode::OffsetNotAvailable)
+        }
+        (found, _) => found.map_err(|error| error_code(&error)),
+    }
 }

@@ -1,7 +1,7 @@
 //! Produce, versions 3 to 13.
 //!
 //! The first stage checks each batch on the connection's shard, and appends it or sends it to its
-//! owner. The second writes the reply, when all of them are durable. With acks=0 there is no
+//! owner. The second writes the reply, when all of them are durable where `acks` asks. With acks=0 there is no
 //! reply, but the request holds its memory just as long, which is what slows such a producer down.
 
 use std::collections::VecDeque;
@@ -19,7 +19,7 @@ use uuid::Uuid;
 use super::Client;
 use super::leaders::LeaderHints;
 use crate::connection::Fault;
-use crate::shard::{Appender, Cause, Outcome, Place, Shard, Ticket, Topic};
+use crate::shard::{Acks, Appender, Cause, Demand, Outcome, Place, Shard, Ticket, Topic};
 
 const NO_ACKS: i16 = 0;
 const LEADER_ACKS: i16 = 1;
@@ -73,6 +73,7 @@ pub struct Produce {
     correlation_id: i32,
     version: i16,
     acks: i16,
+    timeout_ms: i32,
     has_transactional_id: bool,
     has_failed: bool,
     /// Each with the number of its partitions.
@@ -120,6 +121,7 @@ impl Produce {
             correlation_id: header.correlation_id,
             version: header.version,
             acks: request.acks,
+            timeout_ms: request.timeout_ms,
             has_transactional_id: request.transactional_id.is_some(),
             has_failed: false,
             topics: SmallVec::new(),
@@ -156,12 +158,16 @@ impl Produce {
     }
 
     fn appender<'a>(&self, shard: &'a Shard, turn: &mut Turn) -> Appender<'a> {
-        Appender::new(
-            shard,
-            self.ticket,
-            self.acks == ALL_ACKS,
-            turn.now_ms(shard),
-        )
+        let acks = match self.acks {
+            NO_ACKS => Acks::None,
+            LEADER_ACKS => Acks::Leader,
+            _ => Acks::All,
+        };
+        let demand = Demand {
+            acks,
+            timeout_ms: self.timeout_ms,
+        };
+        Appender::new(shard, self.ticket, demand, turn.now_ms(shard))
     }
 
     fn stage(&self, shard: &Shard, appender: &mut Appender<'_>, turn: &mut Turn, batch: Batch) {

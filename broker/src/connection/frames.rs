@@ -14,6 +14,7 @@ use klamm_protocol::versions;
 use klamm_runtime::Socket;
 
 use super::Fault;
+use crate::replication::wire;
 use crate::shard::Account;
 
 const LARGE_FRAME_BYTES: usize = 32 * 1024;
@@ -240,8 +241,11 @@ impl<'a> Frames<'a> {
         let size = i32::from_be_bytes(*size);
         let mut limit = self.max_frame_bytes;
         if let Some(key) = rest.first_chunk().map(|key| i16::from_be_bytes(*key)) {
-            let api = versions::find(key).ok_or(DecodeError::UnknownApi(key))?;
-            limit = limit.min(api.max_request_bytes);
+            limit = limit.min(match versions::find(key) {
+                Some(api) => api.max_request_bytes,
+                None if key == wire::API_KEY => wire::MAX_GREETING_BYTES,
+                None => return Err(DecodeError::UnknownApi(key).into()),
+            });
         }
         match usize::try_from(size) {
             Ok(length) if length <= limit => Ok(Some(SIZE_BYTES + length)),

@@ -20,8 +20,10 @@ use klamm_protocol::frame::{DecodeError, EncodeError};
 use klamm_runtime::local::Signal;
 use slab::Slab;
 
+pub use self::outbox::Outbox;
 use self::pipeline::Pipeline;
 use crate::acceptor::Admission;
+use crate::replication::{self, LinkError};
 use crate::shard::Shard;
 
 /// A connection on its way from the acceptor to a shard.
@@ -47,6 +49,8 @@ pub enum Fault {
     Stalled,
     #[error("it was idle for connections.max.idle.ms")]
     Idle,
+    #[error(transparent)]
+    Link(#[from] LinkError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -78,7 +82,7 @@ pub async fn serve(shard: Rc<Shard>, arrival: Arrival) {
     let Arrival {
         connection,
         listener,
-        admission: _admission,
+        admission,
     } = arrival;
     let peer = connection.peer;
     let socket = match shard.core.adopt(connection) {
@@ -89,19 +93,26 @@ pub async fn serve(shard: Rc<Shard>, arrival: Arrival) {
     let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
     let key = connections.tasks.borrow_mut().insert(waker);
 
-    let mut pipeline = Pipeline::new(&shard, socket, listener);
+    let mut pipeline = Pipeline::new(&shard, socket, Arc::clone(&listener));
     while let ControlFlow::Continue(rest) = poll_fn(|context| pipeline.step(context)).await {
         match rest {
             Some(duration) => shard.core.sleep(duration).await,
             None => shard.core.yield_if_needed().await,
         }
     }
-    match pipeline.into_fault() {
-        None => {}
-        Some(fault @ (Fault::Idle | Fault::Io(_))) => {
+    let result = match pipeline.finish() {
+        Ok(Some((socket, greeting))) => {
+            let entered = replication::enter(&shard, socket, &listener, &greeting, admission);
+            entered.await.map_err(Fault::from)
+        }
+        result => result.map(drop),
+    };
+    match result {
+        Ok(()) => {}
+        Err(fault @ (Fault::Idle | Fault::Io(_))) => {
             tracing::debug!("closed the connection from {peer}: {fault}");
         }
-        Some(fault) => tracing::warn!("closed the connection from {peer}: {fault}"),
+        Err(fault) => tracing::warn!("closed the connection from {peer}: {fault}"),
     }
 
     connections.tasks.borrow_mut().remove(key);

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use klamm_protocol::ApiKey;
 use klamm_runtime::Socket;
@@ -25,6 +26,7 @@ use super::outbox::Outbox;
 use super::patience::Patience;
 use crate::api::produce::{Produce, Staging, Turn};
 use crate::api::{self, Client, Reply};
+use crate::replication::wire;
 use crate::shard::{Account, Shard};
 
 /// At any of these limits no further request starts.
@@ -63,6 +65,7 @@ pub struct Pipeline<'a> {
     /// Replies are thrown away.
     muted: bool,
     fault: Option<Fault>,
+    greeting: Option<Bytes>,
 }
 
 impl<'a> Pipeline<'a> {
@@ -88,11 +91,16 @@ impl<'a> Pipeline<'a> {
             phase: Phase::Open,
             muted: false,
             fault: None,
+            greeting: None,
         }
     }
 
-    pub fn into_fault(self) -> Option<Fault> {
-        self.fault
+    /// Gives the socket with a follower's greeting, if that is what ended the requests.
+    pub fn finish(self) -> Result<Option<(Socket, Bytes)>, Fault> {
+        match self.fault {
+            Some(fault) => Err(fault),
+            None => Ok(self.greeting.map(|greeting| (self.socket, greeting))),
+        }
     }
 
     /// Does a bounded amount of work. Continues with the rest to take, if any, and breaks when the
@@ -187,6 +195,12 @@ impl<'a> Pipeline<'a> {
             started = true;
             self.patience.end_wait();
             let frame = self.frames.pop(length);
+            if !is_produce && frame.bytes.starts_with(&wire::API_KEY.to_be_bytes()) {
+                self.greeting = Some(frame.detached());
+                self.request_done(frame.charge_bytes + decoded_bytes, Ok(()));
+                self.enter(Phase::Closing);
+                break;
+            }
             if !is_produce {
                 let reply = api::answer(
                     Rc::clone(self.shard),

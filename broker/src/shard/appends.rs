@@ -2,9 +2,10 @@
 //!
 //! A request has a ticket on the shard of its connection, and one on each other shard that it
 //! appends to. A ticket counts its unfinished partitions, each of which queues a [`Waiter`] until
-//! its high watermark passes the batch. No task, future or timer is involved.
+//! the batch is synced or committed. No task, future or timer is involved.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use klamm_protocol::ErrorCode;
@@ -14,12 +15,27 @@ use slab::Slab;
 use smallvec::SmallVec;
 use uuid::Uuid;
 
-use super::partition::NO_EPOCH;
+use super::partition::Waiter;
 use super::peers::Message;
 use super::{Partition, Shard};
 
 #[derive(Clone, Copy)]
 pub struct Ticket(usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    None,
+    Leader,
+    All,
+}
+
+/// What a request asks of each of its appends.
+#[derive(Clone, Copy)]
+pub struct Demand {
+    pub acks: Acks,
+    /// How long to wait for followers.
+    pub timeout_ms: i32,
+}
 
 /// How one partition of a request ended.
 pub struct Outcome {
@@ -79,13 +95,6 @@ pub struct Forwarded {
     topic_id: Uuid,
     index: i32,
     batch: CheckedBatch,
-    all_replicas: bool,
-}
-
-pub(super) struct Waiter {
-    pub end_offset: i64,
-    ticket: Ticket,
-    position: usize,
 }
 
 enum Origin {
@@ -146,7 +155,7 @@ impl Appends {
 pub struct Appender<'a> {
     shard: &'a Shard,
     ticket: Ticket,
-    all_replicas: bool,
+    demand: Demand,
     now_ms: i64,
     /// By shard.
     outgoing: SmallVec<[(usize, Vec<Forwarded>); 4]>,
@@ -154,11 +163,11 @@ pub struct Appender<'a> {
 }
 
 impl<'a> Appender<'a> {
-    pub fn new(shard: &'a Shard, ticket: Ticket, all_replicas: bool, now_ms: i64) -> Self {
+    pub fn new(shard: &'a Shard, ticket: Ticket, demand: Demand, now_ms: i64) -> Self {
         Self {
             shard,
             ticket,
-            all_replicas,
+            demand,
             now_ms,
             outgoing: SmallVec::new(),
             has_failed: false,
@@ -170,16 +179,13 @@ impl<'a> Appender<'a> {
         self.shard.appends.push(self.ticket, outcome, false);
     }
 
-    pub fn append(&mut self, partition: &Partition, index: i32, batch: &CheckedBatch) {
-        let led = match partition.led(NO_EPOCH) {
-            Ok(_) if self.all_replicas && partition.is_under_min_isr() => {
-                return self.fail(Outcome::failed(index, ErrorCode::NotEnoughReplicas));
-            }
-            Ok(led) => led,
+    pub fn append(&mut self, partition: &Rc<Partition>, index: i32, batch: &CheckedBatch) {
+        let (log, goal) = match partition.admit(self.shard, self.demand.acks, &batch.header) {
+            Ok(admitted) => admitted,
             Err(error) => return self.fail(Outcome::failed(index, error)),
         };
-        let log_start_offset = led.log.start_offset();
-        let appended = match led.log.append(batch, self.now_ms) {
+        let log_start_offset = log.start_offset();
+        let appended = match log.append(batch, self.now_ms) {
             Ok(appended) => appended,
             Err(error) => return self.fail(not_appended(index, error, log_start_offset)),
         };
@@ -197,14 +203,17 @@ impl<'a> Appender<'a> {
             log_start_offset,
             cause: None,
         };
-        let must_wait = appended.end_offset > led.high_watermark;
+        let must_wait = appended.end_offset > partition.reached(log, goal);
         let position = self.shard.appends.push(self.ticket, outcome, must_wait);
         if must_wait {
-            partition.waiters.borrow_mut().push_back(Waiter {
+            let waiter = Waiter {
                 end_offset: appended.end_offset,
                 ticket: self.ticket,
                 position,
-            });
+                timeout_ms: self.demand.timeout_ms,
+                deadline: None,
+            };
+            partition.await_append(self.shard, goal, waiter);
         }
     }
 
@@ -215,7 +224,6 @@ impl<'a> Appender<'a> {
             topic_id,
             index,
             batch,
-            all_replicas: self.all_replicas,
         };
         match self.outgoing.iter_mut().find(|(shard, _)| *shard == owner) {
             Some((_, batches)) => batches.push(forwarded),
@@ -228,7 +236,7 @@ impl<'a> Appender<'a> {
         for (owner, batches) in self.outgoing {
             self.shard
                 .peers
-                .send(owner, Message::Append(self.ticket, batches));
+                .send(owner, Message::Append(self.ticket, self.demand, batches));
         }
         self.has_failed
     }
@@ -251,17 +259,22 @@ fn not_appended(index: i32, error: AppendError, log_start_offset: i64) -> Outcom
 }
 
 impl Shard {
-    pub(super) fn append_forwarded(&self, from: usize, ticket: Ticket, batches: Vec<Forwarded>) {
+    pub(super) fn append_forwarded(
+        &self,
+        from: usize,
+        ticket: Ticket,
+        demand: Demand,
+        batches: Vec<Forwarded>,
+    ) {
         let origin = Origin::Shard {
             index: from,
             ticket,
             positions: batches.iter().map(|batch| batch.position).collect(),
         };
         let ticket = self.appends.open_for(batches.len(), origin);
-        let mut appender = Appender::new(self, ticket, false, self.core.wall_clock_ms());
+        let mut appender = Appender::new(self, ticket, demand, self.core.wall_clock_ms());
         let topics = self.topics();
         for forwarded in batches {
-            appender.all_replicas = forwarded.all_replicas;
             match topics.local(forwarded.topic_id, forwarded.index) {
                 Ok(partition) => appender.append(partition, forwarded.index, &forwarded.batch),
                 Err(error) => appender.fail(Outcome::failed(forwarded.index, error)),

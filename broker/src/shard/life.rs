@@ -5,12 +5,13 @@
 //! node arranges once all shards have drained, it closes its stores.
 
 use std::cell::{Cell, RefCell};
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use futures_util::future::join;
+use futures_util::future::{Either, join, select};
 use klamm_runtime::{Core, oneshot, queue};
 use klamm_settings::BrokerSettings;
 use klamm_storage::{LogDirectory, StorageError};
@@ -24,6 +25,7 @@ use super::{Budget, Shard};
 use crate::api::fetch::Sessions;
 use crate::connection::{self, Arrival, Connections};
 use crate::control::ShardLink;
+use crate::replication::Replication;
 
 /// How long a stop waits for requests in flight and for peers to take their replies.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
@@ -47,22 +49,16 @@ pub struct Plan {
 
 /// How a shard tells the node of its progress. One that fails to start only reports `stopped`.
 pub struct Reports {
-    pub ready: oneshot::Sender<()>,
     pub drained: oneshot::Sender<()>,
     pub stopped: oneshot::Sender<Result<(), StorageError>>,
 }
 
 pub async fn run(core: Core, plan: Plan, reports: Reports) {
-    let result = serve(core, plan, reports.ready, reports.drained).await;
+    let result = serve(core, plan, reports.drained).await;
     reports.stopped.send(result);
 }
 
-async fn serve(
-    core: Core,
-    plan: Plan,
-    ready: oneshot::Sender<()>,
-    drained: oneshot::Sender<()>,
-) -> Result<(), StorageError> {
+async fn serve(core: Core, plan: Plan, drained: oneshot::Sender<()>) -> Result<(), StorageError> {
     let Plan {
         index,
         count,
@@ -70,8 +66,13 @@ async fn serve(
         mut arrivals,
         ..
     } = plan;
-    let stores = Stores::open(&core, &plan.directories, index).await?;
-    let (controller, feed) = plan.link.attach(&core);
+    // Nothing arrives before the shard has recovered, so this is a stop.
+    let opening = Stores::open(&core, &plan.directories, index);
+    let stores = match select(pin!(opening), pin!(arrivals.receive())).await {
+        Either::Left((stores, _)) => stores?,
+        Either::Right(_) => return Ok(()),
+    };
+    let (controller, feed, roll_call) = plan.link.attach(&core);
     let session_slots = settings.max_incremental_fetch_session_cache_slots;
     let shard = Rc::new(Shard {
         index,
@@ -86,6 +87,7 @@ async fn serve(
         )),
         validator: RefCell::default(),
         connections: Connections::default(),
+        replication: Replication::new(plan.budget_bytes),
         peers: Peers::new(&core, plan.wiring),
         stores,
         metadata: Metadata::new(count),
@@ -96,6 +98,12 @@ async fn serve(
     });
     shard.serve_peers();
     shard.follow_commits();
+    Replication::start(&shard);
+    let asked = Rc::clone(&shard);
+    shard.core.spawn(async move {
+        let stores = &asked.stores;
+        (roll_call.answer(|| stores.holdings(), || stores.stalled_for())).await;
+    });
     shard.core.spawn(ring_alarms(Rc::clone(&shard)));
     shard.core.spawn(press_for_memory(Rc::clone(&shard)));
     shard
@@ -113,11 +121,7 @@ async fn serve(
         drain(&shard).await;
         drained.send(());
     };
-    join(
-        serve_connections,
-        shard.follow_metadata(feed, || ready.send(())),
-    )
-    .await;
+    join(serve_connections, shard.follow_metadata(feed)).await;
     shard.stores.close().await
 }
 

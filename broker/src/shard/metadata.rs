@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use klamm_controller::{Delta, Image};
+use klamm_controller::{Delta, Image, PartitionId};
 use klamm_runtime::local::Signal;
 use klamm_settings::{Layers, TopicSettings};
 use klamm_storage::{Log, LogName, shard_of};
@@ -51,12 +51,8 @@ impl Shard {
         self.metadata.image.borrow().clone()
     }
 
-    /// Applies images until the control core stops. `ready` is called after the first.
-    pub(super) async fn follow_metadata(
-        self: &Rc<Self>,
-        mut feed: ImageFeed,
-        ready: impl FnOnce(),
-    ) {
+    /// Applies images until the control core stops.
+    pub(super) async fn follow_metadata(self: &Rc<Self>, mut feed: ImageFeed) {
         let Some((image, delta)) = feed.next().await else {
             return;
         };
@@ -68,7 +64,6 @@ impl Shard {
         delete_logs(strays).await;
         self.apply(image, &delta).await;
         feed.applied();
-        ready();
         while let Some((image, delta)) = self.next_image(&mut feed).await {
             self.apply(image, &delta).await;
             feed.applied();
@@ -76,7 +71,7 @@ impl Shard {
     }
 
     /// Meanwhile, tries again to create the logs that are missing.
-    async fn next_image(&self, feed: &mut ImageFeed) -> Option<(Image, Delta)> {
+    async fn next_image(self: &Rc<Self>, feed: &mut ImageFeed) -> Option<(Image, Delta)> {
         while !self.metadata.incomplete.borrow().is_empty() {
             if let Some(next) = self.core.timeout(CREATE_AGAIN_AFTER, feed.next()).await {
                 return next;
@@ -89,12 +84,15 @@ impl Shard {
     }
 
     async fn apply(self: &Rc<Self>, image: Image, delta: &Delta) {
+        self.replication.set_image(&image);
+        let reshaped = Vec::from_iter(delta.changed.iter().filter(|it| !self.change_roles(it)));
+        self.replication.wake_links();
         let deleted = delta.deleted.iter().flat_map(|it| self.remove_topic(it.id));
         delete_logs(deleted.collect()).await;
         if delta.broker_overrides_changed {
             self.update_topics(&image, image.topics()).await;
         } else {
-            self.update_topics(&image, delta.changed.iter()).await;
+            self.update_topics(&image, reshaped.into_iter()).await;
         }
 
         let (own, offset) = (self.index, Some(image.offset()));
@@ -114,12 +112,44 @@ impl Shard {
         self.metadata.image.replace(image);
     }
 
+    /// Applies a change that concerns only leaders and ISRs, and says whether it is one. That takes
+    /// no I/O, and skips each run of partitions that the two images share.
+    fn change_roles(self: &Rc<Self>, metadata: &Arc<klamm_controller::Topic>) -> bool {
+        let Some(topic) = self.topics().by_id(metadata.id).cloned() else {
+            return false;
+        };
+        let (before, after) = (&topic.metadata.partitions, &metadata.partitions);
+        let mut is_all =
+            before.len() == after.len() && topic.metadata.overrides == metadata.overrides;
+        let (mut earlier, mut first) = (before.leaves(), 0);
+        for run in after.leaves() {
+            if !earlier.next().is_some_and(|it| std::ptr::eq(it, run)) {
+                for (index, assignment) in (first..before.len()).zip(run) {
+                    is_all &= Arc::ptr_eq(&before[index], assignment)
+                        || before[index].replicas == assignment.replicas;
+                    if let Place::Here(partition) = &topic.places[index] {
+                        partition.assign(self, assignment);
+                    }
+                }
+            }
+            first += run.len();
+        }
+        if is_all {
+            self.topics.borrow_mut().insert(Topic {
+                metadata: Arc::clone(metadata),
+                limits: topic.limits,
+                places: Rc::clone(&topic.places),
+            });
+        }
+        is_all
+    }
+
     /// Gives the logs that are to be deleted.
     fn remove_topic(&self, id: Uuid) -> Vec<Log> {
         let topic = self.topics.borrow_mut().remove(id);
         let partitions = topic.iter().flat_map(|topic| topic.local_partitions());
         let retire = |partition: &Rc<Partition>| {
-            partition.resign(self);
+            partition.retire(self);
             self.stores.forget(partition);
             partition.log().cloned()
         };
@@ -127,7 +157,7 @@ impl Shard {
     }
 
     async fn update_topics(
-        &self,
+        self: &Rc<Self>,
         image: &Image,
         topics: impl Iterator<Item = &Arc<klamm_controller::Topic>>,
     ) {
@@ -136,23 +166,29 @@ impl Shard {
         stream::iter(topics)
             .for_each_concurrent(CONCURRENT_TOPICS, update)
             .await;
+        self.replication.wake_links();
     }
 
-    async fn update_topic(&self, metadata: &Arc<klamm_controller::Topic>, layers: Layers<'_>) {
+    async fn update_topic(
+        self: &Rc<Self>,
+        metadata: &Arc<klamm_controller::Topic>,
+        layers: Layers<'_>,
+    ) {
         self.core.yield_if_needed().await;
         let settings = layers.topic(&metadata.overrides);
         let placing = stream::iter(metadata.indexed_partitions())
             .map(|(index, partition)| self.place(metadata, index, partition, &settings));
         let places: Vec<Place> = placing.buffered(CONCURRENT_LOGS).collect().await;
-        for (place, (_, partition)) in places.iter().zip(metadata.indexed_partitions()) {
+        for (place, assignment) in places.iter().zip(&metadata.partitions) {
             if let Place::Here(local) = place {
-                local.apply(self, partition, &settings);
+                local.configure(self, &settings);
+                local.assign(self, assignment);
             }
         }
         self.topics.borrow_mut().insert(Topic {
             metadata: Arc::clone(metadata),
             limits: batch_limits(&settings),
-            places,
+            places: places.into(),
         });
     }
 
@@ -182,6 +218,9 @@ impl Shard {
         };
         let config = log_config(settings, &self.settings);
         let opened = self.stores.open_partition(name, config).await;
+        if let (Ok(_), Some(existing)) = (&opened, &existing) {
+            existing.retire(self);
+        }
         Place::Here(opened.unwrap_or_else(|error| {
             self.metadata.incomplete.borrow_mut().insert(topic.id);
             existing.unwrap_or_else(|| {
@@ -189,7 +228,7 @@ impl Shard {
                     "{}-{index} is offline until its log can be created: {error}",
                     topic.name
                 );
-                Rc::new(Partition::new(None))
+                Rc::new(Partition::new(PartitionId::new(topic.id, index), None))
             })
         }))
     }

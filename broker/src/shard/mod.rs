@@ -24,10 +24,10 @@ use klamm_runtime::Core;
 use klamm_settings::BrokerSettings;
 use klamm_storage::StorageError;
 
-pub use self::appends::{Appender, Cause, Outcome, Ticket};
+pub use self::appends::{Acks, Appender, Cause, Demand, Outcome, Ticket};
 pub use self::budget::{Account, Budget};
 pub use self::life::{Plan, Reports, run};
-pub use self::partition::{NO_EPOCH, Partition};
+pub use self::partition::{Answer, NO_EPOCH, Partition};
 pub use self::peers::Wiring;
 pub use self::routing::{Address, ByShard};
 pub use self::timers::Alarm;
@@ -36,6 +36,7 @@ pub use self::watches::{Inbox, Watch, Watcher};
 use crate::api::fetch::Sessions;
 use crate::connection::Connections;
 use crate::control::ControllerClient;
+use crate::replication::Replication;
 
 pub struct Shard {
     pub index: usize,
@@ -49,6 +50,7 @@ pub struct Shard {
     pub sessions: RefCell<Sessions>,
     pub validator: RefCell<Validator>,
     pub connections: Connections,
+    pub replication: Replication,
     peers: peers::Peers,
     stores: stores::Stores,
     metadata: metadata::Metadata,

@@ -15,7 +15,7 @@ use klamm_runtime::queue::{self, Inlet, Receiver, SendError, Sender};
 use klamm_runtime::{Core, oneshot};
 
 use super::Shard;
-use super::appends::{Forwarded, Outcome, Ticket};
+use super::appends::{Demand, Forwarded, Outcome, Ticket};
 use super::watches::Watch;
 
 const QUEUE_MESSAGES: usize = 256;
@@ -24,7 +24,7 @@ type Work = Box<dyn FnOnce(&Rc<Shard>) + Send>;
 
 pub enum Message {
     /// Batches for partitions of the receiver, from one Produce request.
-    Append(Ticket, Vec<Forwarded>),
+    Append(Ticket, Demand, Vec<Forwarded>),
     /// How those batches ended, by their places in the request.
     Appended(Ticket, Vec<(usize, Outcome)>),
     /// A partition that a fetch on the receiver watches has changed.
@@ -192,7 +192,9 @@ impl Shard {
 
     fn handle(self: &Rc<Self>, from: usize, message: Message) {
         match message {
-            Message::Append(ticket, batches) => self.append_forwarded(from, ticket, batches),
+            Message::Append(ticket, demand, batches) => {
+                self.append_forwarded(from, ticket, demand, batches)
+            }
             Message::Appended(ticket, outcomes) => self.finish_forwarded(ticket, outcomes),
             Message::Changed(watch) => self.watchers.report(watch),
             Message::Run(work) => work(self),

@@ -75,7 +75,7 @@ impl Shard {
     pub async fn scatter<T, R, F>(
         self: &Rc<Self>,
         items: ByShard<T>,
-        work: impl FnOnce(Rc<Self>, Vec<(Address, T)>) -> F + Copy + Send + 'static,
+        work: impl FnOnce(Rc<Self>, Vec<(Address, T)>) -> F + Clone + Send + 'static,
     ) -> Vec<R>
     where
         T: Send + 'static,
@@ -84,7 +84,10 @@ impl Shard {
     {
         // Other shards start when they are called, and this one when it is awaited.
         let calls: Vec<_> = (items.into_groups(self.index))
-            .map(|(owner, items)| self.call(owner, move |shard| work(shard, items)))
+            .map(|(owner, items)| {
+                let work = work.clone();
+                self.call(owner, move |shard| work(shard, items))
+            })
             .collect();
         let mut results = Vec::new();
         for call in calls {

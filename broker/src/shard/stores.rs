@@ -3,14 +3,17 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use indexmap::IndexMap;
+use klamm_controller::PartitionId;
 use klamm_runtime::Core;
 use klamm_storage::{Log, LogConfig, LogDirectory, LogName, StorageError, Store};
 use uuid::Uuid;
 
 use super::{Partition, Shard};
+use crate::control::Holding;
 
 struct Directory {
     store: Store,
@@ -95,8 +98,10 @@ impl Stores {
             Some((index, log)) => (&self.directories[index], log),
             None => self.create(name, config).await?,
         };
+        // The registration that came before this shard's first image has told of it.
+        log.note_loss_reported();
         let id = log.id();
-        let partition = Rc::new(Partition::new(Some(log)));
+        let partition = Rc::new(Partition::new(partition_id(log.name()), Some(log)));
         directory
             .partitions
             .borrow_mut()
@@ -142,6 +147,30 @@ impl Stores {
         }
     }
 
+    /// The logs that are known to be whole, or to be damaged. Any other counts as lost.
+    pub fn holdings(&self) -> Vec<Holding> {
+        let directories = self.directories.iter().enumerate();
+        let logs =
+            directories.flat_map(|(at, it)| it.store.logs().into_iter().map(move |log| (at, log)));
+        let holdings = logs.filter_map(|(directory, log)| {
+            let is_damaged = log.failure().is_some();
+            (is_damaged || !log.may_have_lost_records()).then(|| Holding {
+                partition: partition_id(log.name()),
+                directory,
+                is_damaged,
+            })
+        });
+        holdings.collect()
+    }
+
+    pub fn stalled_for(&self) -> Duration {
+        let stores = self.directories.iter();
+        stores
+            .map(|it| it.store.stalled_for())
+            .max()
+            .unwrap_or_default()
+    }
+
     pub fn held_bytes(&self) -> usize {
         let stores = self.directories.iter();
         stores.map(|it| it.store.held_bytes()).sum()
@@ -151,6 +180,10 @@ impl Stores {
         let closing = self.directories.iter().map(|it| it.store.close());
         join_all(closing).await.into_iter().collect()
     }
+}
+
+fn partition_id(name: &LogName) -> PartitionId {
+    PartitionId::new(name.topic_id, name.partition)
 }
 
 impl Shard {

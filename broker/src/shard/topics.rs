@@ -27,7 +27,7 @@ pub struct Topic {
     pub metadata: Arc<klamm_controller::Topic>,
     pub limits: Limits,
     /// By partition index.
-    pub(super) places: Vec<Place>,
+    pub(super) places: Rc<[Place]>,
 }
 
 impl Topic {
@@ -75,6 +75,10 @@ impl Topics {
             Place::Here(partition) => Ok(partition),
             _ => Err(ErrorCode::NotLeaderOrFollower),
         }
+    }
+
+    pub(super) fn by_id(&self, id: Uuid) -> Option<&Rc<Topic>> {
+        self.by_id.get(&id)
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Rc<Topic>> {

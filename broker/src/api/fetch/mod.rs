@@ -13,6 +13,7 @@ mod tests;
 
 use std::future::poll_fn;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use kafka_protocol::messages::FetchRequest;
 use klamm_protocol::ErrorCode;
 use klamm_protocol::fetch::ResponseHead;
 use klamm_protocol::frame::decode_request;
+use klamm_settings::ReplicaSelector;
 use uuid::Uuid;
 
 use self::read::{Position, Reading, Terms};
@@ -30,6 +32,7 @@ use super::{Call, Client, Reply};
 use crate::connection::Fault;
 use crate::shard::{Address, Alarm, ByShard, Inbox, NO_EPOCH, Shard};
 
+const FIRST_WITH_RACK: i16 = 11;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const OPENING_EPOCH: i32 = 0;
 const SESSIONLESS_EPOCH: i32 = -1;
@@ -50,6 +53,8 @@ struct Demand {
     max_bytes: usize,
     max_wait: Duration,
     is_follower: bool,
+    any_replica: bool,
+    rack: Option<Arc<str>>,
 }
 
 pub async fn answer(shard: &Rc<Shard>, client: &Client, call: Call) -> Result<Reply, Fault> {
@@ -64,6 +69,10 @@ pub async fn answer(shard: &Rc<Shard>, client: &Client, call: Call) -> Result<Re
         max_bytes: at_least_zero(request.max_bytes).min(shard.settings.fetch_max_bytes),
         max_wait: Duration::from_millis(at_least_zero(request.max_wait_ms) as u64),
         is_follower: request.replica_id.0.max(request.replica_state.replica_id.0) >= 0,
+        any_replica: call.version >= FIRST_WITH_RACK,
+        rack: (shard.settings.replica_selector == ReplicaSelector::RackAware
+            && !request.rack_id.is_empty())
+        .then(|| request.rack_id.as_str().into()),
     };
     let mut head = ResponseHead::default();
     let mut answers = Vec::new();
@@ -226,11 +235,13 @@ impl Reader {
             max_bytes,
             wants_more: demand.min_bytes > 1,
             is_follower: demand.is_follower,
+            any_replica: demand.any_replica,
+            rack: demand.rack.clone(),
         };
         let read = move |owner, wanted| read::read_all(owner, terms, wanted);
         for reading in shard.scatter(wanted, read).await {
             round.cannot_wait |= match &reading.result {
-                Ok(found) => found.records.more || found.diverging_epoch.is_some(),
+                Ok(found) => found.records.more || found.redirects(),
                 Err(_) => true,
             };
             self.session.record(reading);

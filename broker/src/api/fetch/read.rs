@@ -2,6 +2,7 @@
 //! have nothing more to give.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use klamm_protocol::ErrorCode;
 use klamm_protocol::fetch::DivergingEpoch;
@@ -23,13 +24,17 @@ pub struct Position {
 }
 
 /// What holds for all partitions of one round of reading.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Terms {
     pub watcher: Watcher,
     pub max_bytes: usize,
     /// Some records may not be enough, so a partition is watched even if it has some.
     pub wants_more: bool,
     pub is_follower: bool,
+    /// Whether the client can cope with reading from a follower.
+    pub any_replica: bool,
+    /// Where the client is, if it is to be sent to a follower there.
+    pub rack: Option<Arc<str>>,
 }
 
 #[derive(Debug, Default)]
@@ -37,7 +42,15 @@ pub struct Found {
     pub high_watermark: i64,
     pub log_start_offset: i64,
     pub diverging_epoch: Option<DivergingEpoch>,
+    pub preferred_replica: Option<i32>,
     pub records: Records,
+}
+
+impl Found {
+    /// Whether the reader has to read elsewhere: at another offset, or from another broker.
+    pub fn redirects(&self) -> bool {
+        self.diverging_epoch.is_some() || self.preferred_replica.is_some()
+    }
 }
 
 pub struct Reading {
@@ -91,17 +104,26 @@ pub async fn read_all(
         let mut watched = None;
         let read = async {
             let partition = shard.partition(address)?;
-            let led = partition.led(position.current_leader_epoch)?;
+            let led = partition.served(position.current_leader_epoch, terms.any_replica)?;
             if terms.is_follower {
                 return Err(not_a_replica(position));
+            }
+            let diverging_epoch = divergence(led.log, position);
+            // Only the leader may tell a client to give up its position.
+            let is_held =
+                || (led.log.start_offset()..=led.log.end_offset()).contains(&position.offset);
+            if !led.is_leader && (diverging_epoch != Ok(None) || !is_held()) {
+                return Err(ErrorCode::NotLeaderOrFollower);
             }
             let mut found = Found {
                 high_watermark: led.high_watermark,
                 log_start_offset: led.log.start_offset(),
-                diverging_epoch: divergence(led.log, position)?,
+                diverging_epoch: diverging_epoch?,
+                preferred_replica: (terms.rack.as_ref())
+                    .and_then(|rack| partition.nearer_replica(&shard, rack, position.offset)),
                 records: Records::default(),
             };
-            if found.diverging_epoch.is_some() {
+            if found.redirects() {
                 return Ok(found);
             }
             // Before the read, since a commit may come while that waits for the disk.
@@ -126,6 +148,7 @@ pub async fn read_all(
                 at_least_one: room.is_untouched,
             };
             found.records = led.log.read(request).await.map_err(|error| match error {
+                ReadError::OutOfRange if !led.is_leader => ErrorCode::NotLeaderOrFollower,
                 ReadError::OutOfRange => ErrorCode::OffsetOutOfRange,
                 ReadError::Storage(error) => error_code(&error),
             })?;

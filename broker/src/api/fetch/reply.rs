@@ -53,6 +53,7 @@ pub fn write(
                     aborted_transactions: form.reads_committed.then_some(&[]),
                     log_start_offset: found.log_start_offset,
                     diverging_epoch: found.diverging_epoch,
+                    preferred_read_replica: found.preferred_replica,
                     records_bytes: found.records.length,
                     ..PartitionResponse::new(*index)
                 },

@@ -190,7 +190,7 @@ impl Session {
             let (mut is_news, mut is_settled) = (true, false);
             let known = slot.told.take();
             if let Ok(found) = &mut result {
-                let agrees = found.diverging_epoch.is_none();
+                let agrees = !found.redirects();
                 is_settled = agrees && slot.position.offset >= found.high_watermark;
                 if !room.take(found.records.length, slot.position.max_bytes) {
                     found.records = Default::default();

@@ -1,0 +1,148 @@
+//! Which role a replica has, and what it tells the controller of its log.
+//!
+//! The role is worked out again from the assignment and the log whenever either changes, so an
+//! image that was skipped is not missed.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use klamm_controller::{Condition, LogEnd, NO_LEADER, ReplicaReport};
+use klamm_protocol::ErrorCode;
+use klamm_settings::TopicSettings;
+use klamm_storage::StorageError;
+
+use super::follower::Follower;
+use super::leader::Leader;
+use super::{Assignment, Goal, Partition};
+use crate::shard::Shard;
+use crate::shard::topics::log_config;
+
+pub enum Role {
+    Idle,
+    Leader(Leader),
+    Follower(Follower),
+    /// It led in this epoch, until a follower said that another broker has been elected.
+    Deposed {
+        epoch: i32,
+    },
+    /// The log is being cut or emptied, and takes no role until that is done.
+    Cutting,
+}
+
+impl Partition {
+    pub(in crate::shard) fn configure(&self, shard: &Shard, settings: &TopicSettings) {
+        if let Some(log) = &self.log {
+            log.configure(log_config(settings, &shard.settings));
+        }
+        let policy = settings.cleanup_policy;
+        self.only_compacted.set(policy.compact && !policy.delete);
+    }
+
+    pub(in crate::shard) fn assign(self: &Rc<Self>, shard: &Rc<Shard>, assignment: &Assignment) {
+        let earlier = self.assignment.replace(Some(Arc::clone(assignment)));
+        if earlier.is_none_or(|it| !Arc::ptr_eq(&it, assignment)) {
+            self.assume_role(shard);
+        }
+    }
+
+    /// For a partition that is deleted, or that starts again with a new log.
+    pub(in crate::shard) fn retire(&self, shard: &Shard) {
+        self.assignment.take();
+        self.fail_waiters(shard, ErrorCode::NotLeaderOrFollower);
+        self.change_role(shard, Role::Idle);
+    }
+
+    pub(super) fn assume_role(self: &Rc<Self>, shard: &Rc<Shard>) {
+        let Some(assignment) = self.assignment.borrow().clone() else {
+            return;
+        };
+        let is_chosen = assignment.leader == shard.settings.node_id;
+        match *self.role.borrow() {
+            Role::Cutting => return,
+            Role::Deposed { epoch } if epoch == assignment.leader_epoch => return,
+            _ => {}
+        }
+        match (&self.log, self.log.as_ref().and_then(|log| log.failure())) {
+            (Some(log), None) if is_chosen => self.lead(shard, log, &assignment),
+            (Some(log), None | Some(StorageError::Damaged { .. }))
+                if !is_chosen && assignment.leader != NO_LEADER =>
+            {
+                self.follow(shard, log, &assignment);
+            }
+            (_, failure) => {
+                // With no follower to have taken them, these records were not stored.
+                if failure.is_some() && assignment.replicas.len() == 1 {
+                    self.fail_waiters(shard, ErrorCode::KafkaStorageError);
+                }
+                self.change_role(shard, Role::Idle);
+            }
+        }
+        self.petition_if_needed(shard);
+    }
+
+    /// An append is acknowledged only by the leader that made it. Its records may be committed by
+    /// the next, so it ends with the one error that clients take for an unknown outcome.
+    pub(super) fn change_role(&self, shard: &Shard, role: Role) {
+        if let Role::Follower(follower) = self.role.replace(role) {
+            let leader = self.assignment.borrow().as_ref().map(|it| it.leader);
+            follower.leave(leader);
+        }
+        self.fail_waiters(shard, ErrorCode::RequestTimedOut);
+        self.watches.fire(shard);
+        self.followers_changed.notify();
+    }
+
+    pub(super) fn fail_waiters(&self, shard: &Shard, error: ErrorCode) {
+        for goal in [Goal::Committed, Goal::Synced] {
+            self.waiters.borrow_mut().fail(shard, goal, error);
+        }
+    }
+
+    /// Says whether it wants anything of the controller.
+    pub fn petition_if_needed(self: &Rc<Self>, shard: &Shard) -> bool {
+        let is_needed = match &*self.role.borrow() {
+            Role::Leader(leader) => leader.isr.wants_change(),
+            _ => self.report(shard).is_some(),
+        };
+        if is_needed {
+            shard.replication.petitioners.add(self);
+        }
+        is_needed
+    }
+
+    /// What the controller has yet to hear of this log. A sole replica has nobody to make way for.
+    pub fn report(&self, shard: &Shard) -> Option<ReplicaReport> {
+        let assignment = self.assignment.borrow();
+        let assignment = assignment.as_ref().filter(|it| it.replicas.len() > 1)?;
+        if matches!(*self.role.borrow(), Role::Cutting) {
+            return None;
+        }
+        let condition = match self.log.as_ref().map(|log| (log, log.failure())) {
+            Some((_, Some(StorageError::Gone))) => return None,
+            Some((log, None)) => {
+                let is_at_rest = log.durable_offset() == log.end_offset();
+                (is_at_rest && assignment.awaits_log_end_of(shard.settings.node_id)).then(|| {
+                    Condition::EndsAt {
+                        leader_epoch: assignment.leader_epoch,
+                        end: LogEnd {
+                            last_epoch: log.last_epoch().unwrap_or(super::NO_EPOCH),
+                            offset: log.end_offset(),
+                        },
+                    }
+                })?
+            }
+            _ if self.is_failure_reported.get() => return None,
+            _ => Condition::Damaged,
+        };
+        Some(ReplicaReport {
+            partition: self.id,
+            condition,
+        })
+    }
+
+    /// The controller has taken this replica out of the ISR, under a new leader epoch.
+    pub fn failure_was_reported(self: &Rc<Self>, shard: &Rc<Shard>) {
+        self.is_failure_reported.set(true);
+        self.ask_leader(shard);
+    }
+}

@@ -59,7 +59,7 @@ impl Listeners {
 
 /// As Java does, takes every interface to include IPv6 where there is any, and prefers a name's
 /// IPv4 address.
-async fn listen(
+pub(crate) async fn listen(
     core: &Core,
     host: Option<&str>,
     port: u16,

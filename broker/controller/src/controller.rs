@@ -7,7 +7,6 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
@@ -15,20 +14,21 @@ use klamm_settings::BrokerSettings;
 
 use crate::decide::Decision;
 use crate::format::{self, v1};
-use crate::quorum::Quorum;
+use crate::quorum::{Committed, Quorum};
 use crate::replay::Touched;
-use crate::{Append, Command, Corrupt, Delta, Identity, Image, Outcome, Refusal, Reply, Stored};
+use crate::{Append, Command, Corrupt, Delta, Image, Outcome, Refusal, Reply, Stored};
 
-/// The features that this release has, with their levels. A new cluster takes the highest.
-/// Level 33 of `metadata.version` tells Kafka's tools that this is a 4.4 cluster.
-pub const SUPPORTED_FEATURES: &[(&str, RangeInclusive<i16>)] = &[("metadata.version", 33..=33)];
+/// For how many of the latest offsets the checksum is kept, to compare with other nodes'.
+const KEPT_CHECKSUMS: usize = 1024;
 
 /// `Caller` is whatever its user needs to deliver a reply.
 pub struct Controller<Caller> {
-    identity: Identity,
     settings: Arc<BrokerSettings>,
-    quorum: Quorum,
+    pub(crate) quorum: Quorum,
     committed: Image,
+    /// By offset, ascending.
+    checksums: VecDeque<(u64, u32)>,
+    failure: Option<Corrupt>,
     leadership: Option<Leadership<Caller>>,
     /// Replies that wait for nothing any more.
     released: Vec<(Caller, Outcome<Reply>)>,
@@ -38,7 +38,7 @@ struct Leadership<Caller> {
     term: u64,
     newest: Image,
     /// In order of the offset whose commit each waits for.
-    waiting: VecDeque<(u64, Caller, Reply)>,
+    waiting: VecDeque<(u64, Caller, Outcome<Reply>)>,
 }
 
 /// A decided command that has had no effect yet. Dropping it is refusing the command.
@@ -65,10 +65,9 @@ pub struct Commit<Caller> {
 }
 
 impl<Caller> Controller<Caller> {
-    /// Loads the stored metadata and takes the lead. Commands can be proposed at once.
+    /// Loads the stored metadata. A sole voter takes the lead, and commands at once.
     pub fn start(stored: Stored, settings: Arc<BrokerSettings>) -> Result<Self, Corrupt> {
         stored.check()?;
-        let identity = stored.identity();
         let Stored(base) = stored;
         let mut committed = Image::default();
         let touched = &mut Touched::default();
@@ -78,9 +77,10 @@ impl<Caller> Controller<Caller> {
             committed.replay_entry(entry.index, &entry.data, touched)?;
         }
         let mut controller = Self {
-            identity,
             settings,
-            quorum: Quorum::start(identity.raft_id(), base)?,
+            quorum: Quorum::start(base),
+            checksums: VecDeque::from([(committed.offset(), committed.checksum())]),
+            failure: None,
             committed,
             leadership: None,
             released: Vec::new(),
@@ -94,12 +94,47 @@ impl<Caller> Controller<Caller> {
         &self.committed
     }
 
+    /// The term in which this node decides commands, if it does.
+    pub fn active_term(&self) -> Option<u64> {
+        let term = self.leadership.as_ref().map(|leadership| leadership.term);
+        term.filter(|_| term == self.quorum.leadership() && !self.quorum.is_handing_over())
+    }
+
+    /// Why this node cannot go on: something committed does not replay.
+    pub fn failure(&self) -> Option<&Corrupt> {
+        self.failure.as_ref()
+    }
+
+    pub(crate) fn checksum_at(&self, offset: u64) -> Option<u32> {
+        let position = self.checksums.binary_search_by_key(&offset, |(at, _)| *at);
+        Some(self.checksums[position.ok()?].1)
+    }
+
+    fn newest(&self) -> Outcome<&Image> {
+        match &self.leadership {
+            Some(leadership) if self.active_term().is_some() => Ok(&leadership.newest),
+            _ => {
+                let message = "This node is not the active controller.";
+                Err(Refusal::new(ResponseError::NotController, message))
+            }
+        }
+    }
+
+    /// A change of nothing, whose commit proves that no other controller has taken over.
+    pub fn barrier(&self) -> Outcome<Proposal> {
+        Ok(Proposal {
+            basis: self.newest()?.offset(),
+            data: match self.quorum.voters().len() {
+                1 => Vec::new(),
+                _ => format::encode_records(Vec::new()),
+            },
+            reply: Reply::Done,
+        })
+    }
+
     /// Works out what a command would do. `random` supplies new topics' ids.
     pub fn decide(&self, command: Command, random: &mut dyn FnMut() -> u64) -> Outcome<Proposal> {
-        let Some(Leadership { newest, .. }) = &self.leadership else {
-            let message = "This node is not the active controller.";
-            return Err(Refusal::new(ResponseError::NotController, message));
-        };
+        let newest = self.newest()?;
         let decision = Decision::new(newest.clone(), &self.settings, random);
         let (records, reply) = decision.run(command)?;
         Ok(Proposal {
@@ -123,7 +158,28 @@ impl<Caller> Controller<Caller> {
             (newest.replay_entry(offset, &proposal.data, &mut Touched::default()))
                 .expect("records replay on the image that they were decided on");
         }
-        (leadership.waiting).push_back((newest.offset(), caller, proposal.reply));
+        (leadership.waiting).push_back((newest.offset(), caller, Ok(proposal.reply)));
+    }
+
+    /// Holds a refusal back until what it was decided on is committed.
+    pub fn refuse(&mut self, refusal: Refusal, caller: Caller) {
+        match &mut self.leadership {
+            Some(Leadership {
+                newest, waiting, ..
+            }) => {
+                waiting.push_back((newest.offset(), caller, Err(refusal)));
+            }
+            None => self.released.push((caller, Err(refusal))),
+        }
+    }
+
+    /// Proposes voters that differ from the present ones by one, unless a change is under way.
+    pub(crate) fn change_voters(&mut self, voters: &Vec<v1::Identity>) -> bool {
+        let offset = (self.active_term()).and_then(|_| self.quorum.propose_voters(voters));
+        if let (Some(offset), Some(Leadership { newest, .. })) = (offset, &mut self.leadership) {
+            (newest.replay_entry(offset, &[], &mut Touched::default())).expect("it has no records");
+        }
+        offset.is_some()
     }
 
     /// What must be made durable next, after which [`Self::written`] is due.
@@ -135,42 +191,55 @@ impl<Caller> Controller<Caller> {
         self.quorum.written();
     }
 
-    /// There may be one after each [`Self::propose`] and [`Self::written`].
+    /// There may be one after any other call that changes the controller.
     pub fn take_commit(&mut self) -> Option<Commit<Caller>> {
-        const REPLAYS: &str = "every entry was replayed when this node took the lead or made it";
-        self.follow_leadership().expect(REPLAYS);
-        let before = self.committed.clone();
-        let mut touched = Touched::default();
-        for entry in self.quorum.take_committed() {
-            (self
-                .committed
-                .replay_entry(entry.index, &entry.data, &mut touched))
-            .expect(REPLAYS);
+        if self.failure.is_some() {
+            return None;
         }
+        let before = self.committed.clone();
+        let applied = self.apply_committed();
+        let followed = applied.and_then(|touched| self.follow_leadership().map(|()| touched));
+        let touched = followed.map_err(|why| self.failure = Some(why)).ok()?;
         let offset = self.committed.offset();
         if let Some(Leadership { waiting, .. }) = &mut self.leadership {
             let ready = waiting.drain(..waiting.partition_point(|(needed, ..)| *needed <= offset));
-            (self.released).extend(ready.map(|(_, caller, reply)| (caller, Ok(reply))));
+            (self.released).extend(ready.map(|(_, caller, outcome)| (caller, outcome)));
         }
         (offset != before.offset() || !self.released.is_empty()).then(|| Commit {
             image: self.committed.clone(),
-            delta: touched.into_delta(&before, &self.committed),
+            delta: match touched {
+                Some(touched) => touched.into_delta(&before, &self.committed),
+                None => Delta::between(&before, &self.committed),
+            },
             replies: mem::take(&mut self.released),
         })
     }
 
-    /// Trims the log behind a snapshot of the committed image, and gives the equivalent of all
-    /// that was written so far. It is due only when there is nothing left to write.
+    /// Gives what that touched, or `None` if a snapshot replaced everything.
+    fn apply_committed(&mut self) -> Result<Option<Touched>, Corrupt> {
+        let (mut touched, mut is_replaced) = (Touched::default(), false);
+        for committed in self.quorum.take_committed() {
+            let (offset, data) = match committed {
+                Committed::Entry(entry) => (entry.index, entry.data),
+                Committed::Snapshot(snapshot) => {
+                    (self.committed, is_replaced) = (Image::default(), true);
+                    (snapshot.index, snapshot.data)
+                }
+            };
+            self.committed.replay_entry(offset, &data, &mut touched)?;
+            if self.checksums.len() == KEPT_CHECKSUMS {
+                self.checksums.pop_front();
+            }
+            (self.checksums).push_back((offset, self.committed.checksum()));
+        }
+        Ok((!is_replaced).then_some(touched))
+    }
+
+    /// Trims the log behind a snapshot of the committed image, and gives the equivalent of every
+    /// write so far. It is due only when there is no commit and no write left to take.
     pub fn snapshot(&mut self) -> Stored {
         let data = format::encode_records(self.committed.to_records());
-        let (snapshot, rest) = self.quorum.trim(self.committed.offset(), data);
-        Stored(v1::Base {
-            node_id: self.identity.node_id,
-            directory_id: self.identity.directory_id.into_bytes(),
-            snapshot,
-            hard_state: rest.hard_state,
-            entries: rest.entries,
-        })
+        Stored(self.quorum.trim(self.committed.offset(), data))
     }
 
     /// Drops what an ended leadership had decided, and sets up a new one.

@@ -293,7 +293,10 @@ impl Delta {
         for difference in before.topics_by_id.diff(&after.topics_by_id) {
             match difference {
                 DiffItem::Remove(_, topic) => delta.deleted.push(Arc::clone(topic)),
-                DiffItem::Add(_, topic) | DiffItem::Update { new: (_, topic), .. } => {
+                DiffItem::Add(_, topic)
+                | DiffItem::Update {
+                    new: (_, topic), ..
+                } => {
                     delta.changed.push(Arc::clone(topic));
                 }
             }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use imbl::Vector;
 use uuid::Uuid;
 
-use crate::format::v1::{Record, Resource};
-use crate::format::decode_records;
 use crate::checksum::{Part, partition_checksum, topic_checksum};
+use crate::format::decode_records;
+use crate::format::v1::{Record, Resource};
 use crate::image::State;
 use crate::records::{overrides_record, to_pairs};
 use crate::{Corrupt, Delta, Image, Overrides, Partition, PartitionId, Topic, names};

@@ -1,27 +1,38 @@
 //! What a node keeps on disk for the controller: who it is, a snapshot, and Raft's log since.
 
-use uuid::Uuid;
+use std::collections::BTreeSet;
 
 use crate::SUPPORTED_FEATURES;
+pub use crate::format::v1::Identity;
 use crate::format::{self, v1};
 
-/// Stored metadata that cannot be trusted.
+/// Stored or received metadata that cannot be trusted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Corrupt(String);
+#[error("{reason}")]
+pub struct Corrupt {
+    reason: String,
+    is_other_version: bool,
+}
 
 impl Corrupt {
     pub(crate) fn new(reason: impl Into<String>) -> Self {
-        Self(reason.into())
+        Self {
+            reason: reason.into(),
+            is_other_version: false,
+        }
     }
-}
 
-/// The node that a metadata log belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Identity {
-    pub node_id: i32,
-    /// Random, so that a node which comes back empty is a new voter.
-    pub directory_id: Uuid,
+    pub(crate) fn other_version(reason: String) -> Self {
+        Self {
+            reason,
+            is_other_version: true,
+        }
+    }
+
+    /// Whether it may be sound, for another release.
+    pub fn is_other_version(&self) -> bool {
+        self.is_other_version
+    }
 }
 
 impl Identity {
@@ -29,6 +40,12 @@ impl Identity {
         let (high, low) = self.directory_id.as_u64_pair();
         (high ^ low).max(1)
     }
+}
+
+/// Whether Raft can take these as its voters.
+pub(crate) fn are_sound(voters: &[Identity]) -> bool {
+    let ids: BTreeSet<u64> = voters.iter().map(|voter| voter.raft_id()).collect();
+    !voters.is_empty() && ids.len() == voters.len()
 }
 
 /// Everything that a [`crate::Controller`] starts from.
@@ -40,8 +57,20 @@ pub struct Stored(pub(crate) v1::Base);
 pub struct Append(pub(crate) v1::Append);
 
 impl Stored {
-    /// A new cluster whose only voter is this node.
-    pub fn found(identity: Identity, cluster_id: &str) -> Self {
+    /// A node that has an identity and no cluster.
+    pub fn empty(identity: Identity) -> Self {
+        let snapshot = v1::Snapshot {
+            index: 0,
+            term: 0,
+            origin: 0,
+            voters: Vec::new(),
+            data: Vec::new(),
+        };
+        Self::from_snapshot(identity, snapshot)
+    }
+
+    /// A new cluster. `origin` is random.
+    pub fn found(identity: Identity, voters: Vec<Identity>, cluster_id: &str, origin: u64) -> Self {
         let mut records = vec![v1::Record::ClusterId(cluster_id.to_owned())];
         records.extend(
             (SUPPORTED_FEATURES.iter()).map(|(name, levels)| v1::Record::Feature {
@@ -49,32 +78,42 @@ impl Stored {
                 level: *levels.end(),
             }),
         );
+        let snapshot = v1::Snapshot {
+            index: 1,
+            term: 1,
+            origin,
+            voters,
+            data: format::encode_records(records),
+        };
+        Self::from_snapshot(identity, snapshot)
+    }
+
+    pub(crate) fn from_snapshot(identity: Identity, snapshot: v1::Snapshot) -> Self {
         Self(v1::Base {
-            node_id: identity.node_id,
-            directory_id: identity.directory_id.into_bytes(),
-            snapshot: v1::Snapshot {
-                index: 1,
-                term: 1,
-                voters: vec![identity.raft_id()],
-                data: format::encode_records(records),
-            },
+            identity,
             hard_state: v1::HardState {
-                term: 1,
+                term: snapshot.term,
                 vote: 0,
-                commit: 1,
+                commit: snapshot.index,
             },
+            snapshot,
             entries: Vec::new(),
         })
     }
 
     pub fn identity(&self) -> Identity {
-        Identity {
-            node_id: self.0.node_id,
-            directory_id: Uuid::from_bytes(self.0.directory_id),
-        }
+        self.0.identity
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.snapshot.index == 0
     }
 
     pub(crate) fn apply(&mut self, Append(append): Append) -> Result<(), Corrupt> {
+        if let Some(snapshot) = append.snapshot {
+            self.0.snapshot = snapshot;
+            self.0.entries.clear();
+        }
         if let Some(first) = append.entries.first() {
             if first.index <= self.0.hard_state.commit {
                 return Err(Corrupt::new(format!(
@@ -82,10 +121,8 @@ impl Stored {
                     first.index
                 )));
             }
-            let kept = (self.0.entries).partition_point(|entry| entry.index < first.index);
-            self.0.entries.truncate(kept);
         }
-        self.0.entries.extend(append.entries);
+        overwrite(&mut self.0.entries, append.entries);
         self.0.hard_state = append.hard_state;
         Ok(())
     }
@@ -98,16 +135,10 @@ impl Stored {
             entries,
             ..
         } = &self.0;
-        let (mut index, mut term) = (snapshot.index, snapshot.term);
-        for entry in entries {
-            if entry.index != index + 1 || entry.term < term {
-                return Err(Corrupt::new(format!(
-                    "entry {} of term {} follows entry {index} of term {term}",
-                    entry.index, entry.term
-                )));
-            }
-            (index, term) = (entry.index, entry.term);
+        if !are_sound(&snapshot.voters) {
+            return Err(Corrupt::new("its snapshot has no voters, or one twice"));
         }
+        let (index, term) = end_of_run((snapshot.index, snapshot.term), entries)?;
         if hard_state.term < term || !(snapshot.index..=index).contains(&hard_state.commit) {
             return Err(Corrupt::new(format!(
                 "term {} and commit index {} do not fit a log that ends at {index} in term {term}",
@@ -116,4 +147,37 @@ impl Stored {
         }
         Ok(())
     }
+}
+
+/// The index and term at which `entries` end, if they can follow the entry at `start`.
+pub(crate) fn end_of_run(start: (u64, u64), entries: &[v1::Entry]) -> Result<(u64, u64), Corrupt> {
+    /// Far beyond any real index or term, and far from overflow.
+    const LIMIT: u64 = 1 << 62;
+    let (mut index, mut term) = start;
+    if !(1..LIMIT).contains(&index) || !(1..LIMIT).contains(&term) {
+        let reason = format!("there is no entry {index} of term {term}");
+        return Err(Corrupt::new(reason));
+    }
+    for entry in entries {
+        if entry.index != index + 1 || !(term..LIMIT).contains(&entry.term) {
+            return Err(Corrupt::new(format!(
+                "entry {} of term {} follows entry {index} of term {term}",
+                entry.index, entry.term
+            )));
+        }
+        (index, term) = (entry.index, entry.term);
+        if entry.voters.as_ref().is_some_and(|all| !are_sound(all)) {
+            let reason = format!("entry {index} has no voters, or one twice");
+            return Err(Corrupt::new(reason));
+        }
+    }
+    Ok((index, term))
+}
+
+/// Puts `entries` in the place of whatever `log` holds from their first index on.
+pub(crate) fn overwrite(log: &mut Vec<v1::Entry>, entries: Vec<v1::Entry>) {
+    if let Some(first) = entries.first() {
+        log.truncate(log.partition_point(|entry| entry.index < first.index));
+    }
+    log.extend(entries);
 }

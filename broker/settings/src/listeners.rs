@@ -41,8 +41,13 @@ const PROTOCOL_MAP: Definition = setting(
 })
 .text("Each listener's security protocol. One that is opened must be PLAINTEXT.");
 
-pub(crate) const DEFINITIONS: &[Definition] =
-    &[LISTENERS, ADVERTISED, CONTROLLER_NAMES, INTER_BROKER, PROTOCOL_MAP];
+pub(crate) const DEFINITIONS: &[Definition] = &[
+    LISTENERS,
+    ADVERTISED,
+    CONTROLLER_NAMES,
+    INTER_BROKER,
+    PROTOCOL_MAP,
+];
 
 /// A plaintext listener.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -187,7 +192,10 @@ pub(crate) fn resolve(
         (bound.iter().map(listener)).partition(|listener| names.contains(&listener.name));
     match of_clients.first() {
         None if identity.is_broker => {
-            let reason = format!("it must have a listener that is not in {}", CONTROLLER_NAMES.name);
+            let reason = format!(
+                "it must have a listener that is not in {}",
+                CONTROLLER_NAMES.name
+            );
             return Err(LISTENERS.conflict(reason));
         }
         Some(other) if !identity.is_broker => {

@@ -3,12 +3,13 @@
 //! Shards delete the logs that the image lacks, so starting on missing or foreign metadata would
 //! destroy records. The metadata file is durable before any `meta.properties`, and those before
 //! any log: finding a later one without an earlier one means that something was lost or mixed up.
+//! Such a node never founds a cluster. It copies the metadata again if other nodes have it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use klamm_controller::names::random_id;
-use klamm_controller::{Identity, Image, Stored};
+use klamm_controller::{Identity, Image};
 use klamm_protocol::id;
 use klamm_runtime::Core;
 use klamm_settings::BrokerSettings;
@@ -17,7 +18,7 @@ use uuid::Uuid;
 
 use super::ControlError;
 use super::files::{self, Replacement};
-use super::metadata_file::{self, MetadataFile};
+use super::metadata_file;
 
 const PROPERTIES_NAME: &str = "meta.properties";
 const PROPERTIES_VERSION: &str = "1";
@@ -68,27 +69,30 @@ impl Directories {
         })
     }
 
-    /// Opens the metadata file, or creates it if no directory was ever used.
-    pub async fn load_or_found(
+    /// For a node without metadata: the id of the cluster that its directories were used in, if
+    /// any. It is an error if there is nowhere to get that cluster's metadata.
+    pub fn former_cluster(
         &self,
-        core: &Core,
         settings: &BrokerSettings,
-    ) -> Result<(MetadataFile, Stored), ControlError> {
-        let path = self.metadata_path();
-        if let Some(loaded) = MetadataFile::open(core, &path).await? {
-            return Ok(loaded);
+    ) -> Result<Option<String>, ControlError> {
+        let mut cluster_id = None;
+        for directory in &self.all {
+            let Some(evidence) = directory.sign_of_use() else {
+                continue;
+            };
+            if directory.properties.is_none() || !has_other_copies(settings) {
+                let path = self.metadata_path();
+                return Err(ControlError::MetadataMissing { path, evidence });
+            }
+            let (path, found) = (&directory.properties_path, directory.value("cluster.id")?);
+            check_node_id(path, directory.value("node.id")?, settings)?;
+            if let Some(expected) = &settings.cluster_id {
+                compare(path, "cluster.id", found, "the configuration", expected)?;
+            }
+            let first = *cluster_id.get_or_insert(found);
+            compare(path, "cluster.id", found, "another log directory", first)?;
         }
-        if let Some(evidence) = self.all.iter().find_map(Directory::sign_of_use) {
-            return Err(ControlError::MetadataMissing { path, evidence });
-        }
-        let new_id = || random_id(&mut || core.random());
-        let identity = Identity {
-            node_id: settings.node_id,
-            directory_id: new_id(),
-        };
-        let cluster_id = (settings.cluster_id.clone()).unwrap_or_else(|| id::to_text(new_id()));
-        let stored = Stored::found(identity, &cluster_id);
-        Ok((MetadataFile::create(core, &path, &stored).await?, stored))
+        Ok(cluster_id.map(str::to_owned))
     }
 
     /// Checks the settings and each directory against the metadata, then marks the directories
@@ -103,19 +107,17 @@ impl Directories {
         let path = self.metadata_path();
         let node_id = identity.node_id.to_string();
         let owner = [("cluster.id", image.cluster_id()), ("node.id", &node_id)];
-        let configured = [
-            settings.cluster_id.clone(),
-            Some(settings.node_id.to_string()),
-        ];
-        for ((key, found), expected) in owner.into_iter().zip(configured) {
-            if let Some(expected) = expected {
-                compare(&path, key, found, "the configuration", &expected)?;
-            }
+        if let Some(expected) = &settings.cluster_id {
+            let found = image.cluster_id();
+            compare(&path, "cluster.id", found, "the configuration", expected)?;
         }
 
         let mut ids = Vec::new();
         for (position, directory) in self.all.iter().enumerate() {
-            let known_id = (position == self.metadata).then_some(identity.directory_id);
+            // Metadata that was copied again has a new id, and the logs beside it keep theirs.
+            let may_differ = directory.properties.is_some() && has_other_copies(settings);
+            let known_id =
+                (position == self.metadata && !may_differ).then_some(identity.directory_id);
             let id = directory.check(&path, &owner, known_id)?;
             let id = id.unwrap_or_else(|| random_id(&mut || core.random()));
             if let Some(twin) = ids.iter().position(|other| *other == id) {
@@ -140,7 +142,7 @@ impl Directories {
         Ok(ids)
     }
 
-    fn metadata_path(&self) -> PathBuf {
+    pub fn metadata_path(&self) -> PathBuf {
         (self.all[self.metadata].storage.path()).join(metadata_file::NAME)
     }
 }
@@ -154,6 +156,12 @@ impl Directory {
         (self.properties.is_some()).then(|| format!("{path:?} shows that this node has run before"))
     }
 
+    fn value(&self, key: &str) -> Result<&str, ControlError> {
+        let missing = || ControlError::damaged(&self.properties_path, format!("it has no {key}"));
+        let value = self.properties.as_ref().and_then(|all| all.get(key));
+        value.map(String::as_str).ok_or_else(missing)
+    }
+
     /// Gives the directory's id, if it has one. `known_id` is what the metadata says it is.
     fn check(
         &self,
@@ -162,17 +170,14 @@ impl Directory {
         known_id: Option<Uuid>,
     ) -> Result<Option<Uuid>, ControlError> {
         let path = &self.properties_path;
-        let Some(properties) = &self.properties else {
+        if self.properties.is_none() {
             if known_id.is_none() && self.storage.holds_logs() {
                 let reason = format!("it holds partitions, but no {PROPERTIES_NAME} to say whose");
                 return Err(ControlError::damaged(self.storage.path(), reason));
             }
             return Ok(known_id);
-        };
-        let value = |key| {
-            let missing = || ControlError::damaged(path, format!("it has no {key}"));
-            properties.get(key).ok_or_else(missing)
-        };
+        }
+        let value = |key| self.value(key);
         let version = value("version")?;
         compare(path, "version", version, "this release", PROPERTIES_VERSION)?;
         let known_id = known_id.map(id::to_text);
@@ -212,6 +217,20 @@ impl Directory {
         let replacement = Replacement::prepare(core, path, text.into(), 0).await?;
         replacement.install(core).await.map(drop)
     }
+}
+
+/// Whether some other node has the metadata too.
+pub fn has_other_copies(settings: &BrokerSettings) -> bool {
+    !settings.is_controller || settings.voters.len() > 1
+}
+
+pub fn check_node_id(
+    path: &Path,
+    found: &str,
+    settings: &BrokerSettings,
+) -> Result<(), ControlError> {
+    let expected = settings.node_id.to_string();
+    compare(path, "node.id", found, "the configuration", &expected)
 }
 
 async fn read_properties(

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use klamm_controller::Corrupt;
 use klamm_storage::StorageError;
 
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +16,19 @@ pub enum ControlError {
     },
     #[error("{path:?} cannot be used and was left as it is: {reason}")]
     Damaged { path: PathBuf, reason: String },
+    #[error("{path:?} is another release's, and was left as it is: {reason}")]
+    OtherRelease { path: PathBuf, reason: Corrupt },
+    #[error("the cluster's controllers are the nodes {voters:?}; {remedy}")]
+    OtherQuorum {
+        voters: Vec<i32>,
+        remedy: &'static str,
+    },
+    #[error("cannot listen on {address} for the listener {name}: {error}")]
+    Listen {
+        name: String,
+        address: String,
+        error: io::Error,
+    },
     #[error(
         "{path:?} is missing, but {evidence}; restore the file, or point metadata.log.dir at the \
          directory that has it"
@@ -45,6 +59,16 @@ impl ControlError {
         Self::Damaged {
             path: path.to_owned(),
             reason: reason.to_string(),
+        }
+    }
+
+    pub(super) fn corrupt(path: &Path, reason: Corrupt) -> Self {
+        match reason.is_other_version() {
+            true => Self::OtherRelease {
+                path: path.to_owned(),
+                reason,
+            },
+            false => Self::damaged(path, reason),
         }
     }
 

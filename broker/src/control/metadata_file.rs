@@ -7,6 +7,7 @@
 
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use klamm_controller::{Append, Stored, format};
 use klamm_runtime::{Advice, Core, Durability, File};
 
@@ -45,7 +46,7 @@ impl MetadataFile {
         dropped.map_err(ControlError::io("read", path))?;
 
         let bytes = files::read_all(&file, path).await?;
-        let found = format::recover(&bytes).map_err(|why| ControlError::damaged(path, why))?;
+        let found = format::recover(&bytes).map_err(|why| ControlError::corrupt(path, why))?;
         let mut reserved_end = bytes.len() as u64;
         if found.is_torn {
             tracing::warn!(?path, at = found.end, "cutting off an unfinished write");
@@ -99,8 +100,12 @@ impl MetadataFile {
         Ok(true)
     }
 
-    pub async fn append(&mut self, append: &Append) -> Result<(), ControlError> {
-        let frame = format::encode_append(self.file_id, self.end, append);
+    /// The bytes for the next [`Self::append`].
+    pub fn frame(&self, append: &Append) -> Bytes {
+        format::encode_append(self.file_id, self.end, append)
+    }
+
+    pub async fn append(&mut self, frame: Bytes) -> Result<(), ControlError> {
         let bytes = frame.len() as u64;
         let write = (self.file).write_at(self.end, vec![frame], Durability::Synchronous);
         write.await.map_err(ControlError::io("write", &self.path))?;

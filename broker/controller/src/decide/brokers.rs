@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use kafka_protocol::ResponseError::{
-    BrokerIdNotRegistered, DuplicateBrokerRegistration, InvalidRegistration, InvalidRequest, StaleBrokerEpoch,
+    BrokerIdNotRegistered, DuplicateBrokerRegistration, InvalidRegistration, InvalidRequest,
+    StaleBrokerEpoch,
 };
 
 use super::Decision;

@@ -28,7 +28,9 @@ impl Decision<'_> {
                 }
             }
             if level < current && !update.may_downgrade {
-                return refuse(format!("it is at {current}, and no downgrade was asked for"));
+                return refuse(format!(
+                    "it is at {current}, and no downgrade was asked for"
+                ));
             }
             if level != current {
                 self.record(Record::Feature { name, level });

@@ -205,9 +205,8 @@ fn check_epochs(partition: &Partition, broker: i32, change: &IsrChange) -> Outco
 
 fn check_members(partition: &Partition, isr: &[(i32, u64)], image: &Image) -> Outcome<()> {
     let times = |broker: i32| isr.iter().filter(|(member, _)| *member == broker).count();
-    let is_sound = |(member, _): &(i32, u64)| {
-        partition.replicas.contains(member) && times(*member) == 1
-    };
+    let is_sound =
+        |(member, _): &(i32, u64)| partition.replicas.contains(member) && times(*member) == 1;
     if times(partition.leader) == 0 || !isr.iter().all(is_sound) {
         let message = "An ISR must have the leader, and only replicas, once each.";
         return Err(Refusal::new(InvalidRequest, message));

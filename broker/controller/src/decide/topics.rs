@@ -14,7 +14,8 @@ use super::{Decision, MAX_PARTITIONS_PER_BROKER, MAX_PARTITIONS_PER_COMMAND};
 use crate::format::v1::{Partition, Record};
 use crate::records::to_pairs;
 use crate::{
-    CreatedTopic, DeletedTopic, NewPartitions, NewTopic, Outcome, Overrides, Refusal, Topic, TopicKey, names,
+    CreatedTopic, DeletedTopic, NewPartitions, NewTopic, Outcome, Overrides, Refusal, Topic,
+    TopicKey, names,
 };
 
 impl Decision<'_> {

@@ -1,9 +1,10 @@
-//! The bytes of the metadata file.
+//! The bytes of the metadata file, and in [`peer`] those between nodes.
 //!
 //! The file is a run of frames: a base, which holds a snapshot, and then one for each append.
 //! Every frame fills whole blocks of its own and is durable before the next is written. So a bad
 //! frame is a torn end if no other follows it, and damage if one does.
 
+pub mod peer;
 pub(crate) mod v1;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -134,6 +135,14 @@ pub(crate) fn decode_records(data: &[u8]) -> Result<Vec<v1::Record>, Corrupt> {
     }
 }
 
+pub(crate) fn encode_voters(voters: &Vec<v1::Identity>) -> Vec<u8> {
+    serialize(voters).into_vec()
+}
+
+pub(crate) fn decode_voters(bytes: &[u8]) -> Vec<v1::Identity> {
+    read_payload(bytes).expect("they were encoded by this process")
+}
+
 fn serialize<T>(value: &T) -> AlignedVec
 where
     T: for<'a> rkyv::Serialize<HighSerializer<AlignedVec, ArenaHandle<'a>, rancor::Error>>,
@@ -143,10 +152,14 @@ where
 
 fn deserialize<T: Decodable>(version: u32, payload: &[u8]) -> Result<T, Corrupt> {
     if version != VERSION {
-        return Err(Corrupt::new(format!(
+        return Err(Corrupt::other_version(format!(
             "it has format version {version}, and this release reads only version {VERSION}"
         )));
     }
+    read_payload(payload)
+}
+
+fn read_payload<T: Decodable>(payload: &[u8]) -> Result<T, Corrupt> {
     let mut aligned = AlignedVec::<16>::with_capacity(payload.len());
     aligned.extend_from_slice(payload);
     T::validate_and_read(&aligned).map_err(|error| Corrupt::new(format!("bad layout: {error}")))

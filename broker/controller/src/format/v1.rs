@@ -100,16 +100,30 @@ pub struct HardState {
 pub struct Entry {
     pub index: u64,
     pub term: u64,
-    /// Encoded records, or nothing in the entry that opens a term.
+    /// Encoded records, or nothing in an entry that opens a term or changes the voters.
     pub data: Vec<u8>,
+    /// The voters from this entry on, if it changes them.
+    pub voters: Option<Vec<Identity>>,
+}
+
+/// The node that a metadata log belongs to.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Identity {
+    pub node_id: i32,
+    /// Random, so that a node which comes back empty is a new voter.
+    #[rkyv(with = crate::IdBytes)]
+    pub directory_id: uuid::Uuid,
 }
 
 /// The metadata as of one entry, as the records that rebuild it from nothing.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot {
+    /// 0 in the file of a node that has not joined a cluster yet.
     pub index: u64,
     pub term: u64,
-    pub voters: Vec<u64>,
+    /// Drawn when the cluster was founded. It tells apart two that were given one `cluster.id`.
+    pub origin: u64,
+    pub voters: Vec<Identity>,
     /// Encoded as an entry's are.
     pub data: Vec<u8>,
 }
@@ -117,8 +131,7 @@ pub struct Snapshot {
 /// A metadata file's first frame.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Base {
-    pub node_id: i32,
-    pub directory_id: [u8; 16],
+    pub identity: Identity,
     pub snapshot: Snapshot,
     pub hard_state: HardState,
     /// Those that follow the snapshot.
@@ -128,6 +141,8 @@ pub struct Base {
 /// Each later frame.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Append {
+    /// One that the leader sent. It replaces the whole log.
+    pub snapshot: Option<Snapshot>,
     pub hard_state: HardState,
     /// They replace whatever the log holds from the first one's index on.
     pub entries: Vec<Entry>,

@@ -1,0 +1,125 @@
+//! Keeping a connection to a listed controller. Its name is resolved anew at each attempt.
+
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use klamm_controller::Link;
+use klamm_runtime::{Core, Socket, SocketOptions};
+use klamm_settings::{BrokerSettings, Voter};
+
+use super::connection::{Peer, Trouble};
+use super::{Event, Shared};
+
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Short, since a dying process may close its connections a moment before its listener.
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// After finding a stranger, or this node, at the address.
+const WRONG_NODE_PAUSE: Duration = Duration::from_secs(1);
+
+/// Whether the settings alone show a listed controller to be this node.
+pub fn is_own(settings: &BrokerSettings, voter: &Voter) -> bool {
+    match (voter.id, &settings.controller_listener) {
+        _ if !settings.is_controller => false,
+        (Some(id), _) => id == settings.node_id,
+        (None, None) => true,
+        (None, Some(own)) => {
+            let bound = own.host.as_deref().unwrap_or("localhost");
+            voter.port == own.port && [bound, &own.advertised_host].contains(&&*voter.host)
+        }
+    }
+}
+
+/// Ends only if this is the only listed address, and turns out to be this node's.
+pub async fn keep_dialed(shared: Rc<Shared>, position: usize, voter: Voter, is_only: bool) {
+    let (core, address) = (&shared.core, format!("{}:{}", voter.host, voter.port));
+    let (mut pause, mut last_complaint) = (FIRST_PAUSE, String::new());
+    loop {
+        let trouble = match greet(&shared, &voter).await {
+            Ok(peer) if peer.hello.identity == shared.hello.identity => {
+                shared.tell_own(position);
+                if is_only {
+                    return;
+                }
+                drop(peer);
+                core.sleep(10 * WRONG_NODE_PAUSE).await;
+                continue;
+            }
+            Ok(peer) => {
+                let (node, since) = (peer.hello.identity.node_id, core.now());
+                tracing::debug!("connected to controller {node} at {address}");
+                let trouble = peer.converse(&shared, Link::Dialed(position)).await;
+                if core.now() - since > LONGEST_PAUSE {
+                    tracing::info!("lost the connection to controller {node}: {trouble}");
+                    pause = FIRST_PAUSE;
+                    last_complaint.clear();
+                    continue;
+                }
+                trouble
+            }
+            Err(trouble) => trouble,
+        };
+        if matches!(&trouble, Trouble::Io(error) if is_refusal(error)) {
+            shared.tell(Event::Refused(position));
+        }
+        let complaint = trouble.to_string();
+        let is_news = complaint != last_complaint;
+        last_complaint = complaint;
+        if let Trouble::Unwelcome(reason) = &trouble {
+            if is_news {
+                tracing::error!("cannot join the controller at {address}: {reason}");
+            }
+            core.sleep(WRONG_NODE_PAUSE).await;
+        } else {
+            if is_news {
+                tracing::info!("cannot reach the controller at {address} yet: {trouble}");
+            }
+            core.sleep(pause).await;
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+}
+
+async fn greet(shared: &Shared, voter: &Voter) -> Result<Peer, Trouble> {
+    let socket = connect(&shared.core, &voter.host, voter.port).await?;
+    let peer = Peer::greet(shared, socket).await?;
+    match (voter.id, peer.hello.identity.node_id) {
+        (Some(listed), found) if listed != found => Err(Trouble::Unwelcome(format!(
+            "it is node {found}, but controller.quorum.voters has node {listed} there"
+        ))),
+        _ => Ok(peer),
+    }
+}
+
+/// Tries each of the name's addresses. It is a refusal only if all of them refuse.
+pub async fn connect(core: &Core, host: &str, port: u16) -> io::Result<Socket> {
+    let timed_out = || Err(io::ErrorKind::TimedOut.into());
+    let resolved = core.timeout(RESOLVE_TIMEOUT, core.resolve(host, port));
+    let mut addresses = resolved.await.unwrap_or_else(timed_out)?;
+    addresses.sort_by_key(SocketAddr::is_ipv6);
+    let mut failure: Option<io::Error> = None;
+    for address in addresses {
+        let connecting = core.connect(address, SocketOptions::default());
+        let connected = core.timeout(CONNECT_TIMEOUT, connecting).await;
+        match connected.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into())) {
+            Ok(socket) => return Ok(socket),
+            // An address of a family that this machine lacks says nothing of the peer.
+            Err(error) if failure.is_some() && is_unusable(&error) => {}
+            Err(error) if failure.as_ref().is_none_or(is_refusal) => failure = Some(error),
+            Err(_) => {}
+        }
+    }
+    Err(failure.unwrap_or_else(|| io::ErrorKind::AddrNotAvailable.into()))
+}
+
+pub fn is_refusal(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::ConnectionRefused
+}
+
+fn is_unusable(error: &io::Error) -> bool {
+    use io::ErrorKind::{AddrNotAvailable, NetworkUnreachable};
+    matches!(error.kind(), AddrNotAvailable | NetworkUnreachable)
+}

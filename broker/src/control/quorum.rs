@@ -17,7 +17,7 @@ use klamm_settings::BrokerSettings;
 use klamm_storage::LogDirectory;
 use uuid::Uuid;
 
-use super::ControlError;
+use super::{ControlError, Monitor};
 use super::directories::Directories;
 use super::driver::{self, Driver};
 
@@ -39,6 +39,7 @@ pub(super) struct Shared {
     pub submitted: RefCell<Vec<Submission>>,
     pub is_stopping: Cell<bool>,
     pub for_driver: Signal,
+    pub monitor: Option<Arc<dyn Monitor>>,
     image: RefCell<Image>,
     untaken: RefCell<Untaken>,
     committed: Signal,
@@ -81,13 +82,21 @@ impl Quorum {
         settings: Arc<BrokerSettings>,
         log_directories: &[LogDirectory],
         shards: usize,
+        monitor: Option<Arc<dyn Monitor>>,
     ) -> Result<(Self, Commits), ControlError> {
         let directories = Directories::open(core, &settings, log_directories, shards).await?;
         let listener = driver::listen(core, &settings).await?;
         let (file, member) = driver::load(core, &settings, &directories, &listener).await?;
         let (identity, image) = (member.identity(), member.controller.image());
         let directory_ids = directories.claim(core, &settings, identity, image).await?;
-        let shared = Rc::new(Shared::default());
+        if let Some(monitor) = &monitor {
+            monitor.opened(identity.directory_id);
+            monitor.committed(image);
+        }
+        let shared = Rc::new(Shared {
+            monitor,
+            ..Shared::default()
+        });
         shared.image.replace(image.clone());
         let quorum = Self(Rc::new(Handle {
             core: core.clone(),

@@ -23,7 +23,7 @@ pub use self::resources::Resources;
 use self::shards::Shards;
 use crate::acceptor::{Acceptor, Listeners};
 use crate::control::{Commits, Membership, Quorum};
-pub use crate::control::{ControlError, Replaced};
+pub use crate::control::{ControlError, Monitor, Replaced};
 
 /// When a step of the start is first said to be slow, and how often after that.
 const SLOW_AFTER: Duration = Duration::from_secs(3);
@@ -122,7 +122,8 @@ impl Node {
                 voters.join(", ")
             ),
         };
-        let opening = Quorum::open(core, Arc::clone(settings), &directories, shards);
+        let monitor = self.resources.monitor.clone();
+        let opening = Quorum::open(core, Arc::clone(settings), &directories, shards, monitor);
         let (quorum, commits) = self.report_if_slow(&waiting, opening).await?;
         Ok((directories, quorum, commits))
     }

@@ -6,6 +6,8 @@ use std::sync::atomic::AtomicUsize;
 use klamm_settings::BrokerSettings;
 use klamm_storage::StoreOptions;
 
+use super::Monitor;
+
 /// Unless it is set, the budget is this part of the memory. The rest is for the page cache.
 const BUDGET_SHARE: u64 = 4;
 /// One part each for requests and the cache, and two for tails, which may double before they
@@ -29,6 +31,7 @@ pub struct Resources {
     /// Each shard adds the budgeted memory that it holds when it is told to stop. An idle node
     /// holds none.
     pub held_at_stop_bytes: Arc<AtomicUsize>,
+    pub monitor: Option<Arc<dyn Monitor>>,
 }
 
 impl Resources {
@@ -63,6 +66,7 @@ impl Resources {
             max_connections: settings.max_connections.min(for_sockets),
             store,
             held_at_stop_bytes: Arc::default(),
+            monitor: None,
         }
     }
 }

@@ -210,6 +210,10 @@ impl Driver {
     fn publish(&mut self) -> Result<(), ControlError> {
         if let Some(commit) = self.member.controller.take_commit() {
             let (offset, now_ms) = (commit.image.offset(), self.now_ms());
+            if let Some(monitor) = &self.shared.monitor {
+                monitor.committed(&commit.image);
+                (self.member.status(now_ms)).inspect(|status| monitor.leads(status));
+            }
             self.shared.publish(&commit.image, commit.delta);
             if let Some(liveness) = self.active.liveness() {
                 liveness.handle_image(&commit.image, now_ms);

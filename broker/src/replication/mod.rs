@@ -10,6 +10,8 @@ pub mod history;
 pub mod isr;
 mod link;
 mod petitions;
+#[cfg(test)]
+mod tests;
 mod upstream;
 pub mod wire;
 

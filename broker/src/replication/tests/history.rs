@@ -1,0 +1,129 @@
+//! Logs that leaders, cleanly elected or not, have written in turn.
+
+use fastrand::Rng;
+
+use crate::replication::history::{History, Verdict, cut_offset, judge};
+use crate::replication::wire::Standing;
+
+#[derive(Clone, Debug, Default)]
+struct Model {
+    start: usize,
+    /// Each record's epoch, the deleted ones too.
+    records: Vec<i32>,
+    /// The epoch in which it leads.
+    leading: Option<i32>,
+}
+
+impl History for Model {
+    fn start_offset(&self) -> i64 {
+        self.start as i64
+    }
+
+    fn end_offset(&self) -> i64 {
+        self.records.len() as i64
+    }
+
+    fn end_of_epoch(&self, epoch: i32) -> Option<(i32, i64)> {
+        let kept = &self.records[self.start..];
+        let latest = self.leading.or(kept.last().copied())?;
+        let count = kept.partition_point(|&it| it <= epoch);
+        let nearest = kept[..count].last().filter(|_| epoch < latest);
+        let end_offset = (self.start + count) as i64;
+        (epoch <= latest).then(|| (nearest.copied().unwrap_or(epoch), end_offset))
+    }
+}
+
+impl Model {
+    fn standing(&self) -> Standing {
+        Standing {
+            start_offset: self.start_offset(),
+            end_offset: self.end_offset(),
+            wanted_offset: self.end_offset(),
+            last_epoch: self.records[self.start..].last().copied(),
+            is_damaged: false,
+        }
+    }
+
+    /// Says whether it had to start over.
+    fn reconcile(&mut self, leader: &Self, is_trusted: bool) -> bool {
+        let mut has_started_over = false;
+        loop {
+            match judge(leader, self.standing(), is_trusted) {
+                Verdict::Agrees => return has_started_over,
+                Verdict::Diverged { epoch, end_offset } => {
+                    let offset = (cut_offset(self, epoch, end_offset) as usize).max(self.start);
+                    assert!(offset < self.records.len(), "a cut makes progress");
+                    self.records.truncate(offset);
+                }
+                Verdict::StartOver => {
+                    assert!(!std::mem::replace(&mut has_started_over, true));
+                    self.start = leader.start;
+                    self.records = leader.records[..leader.start].to_vec();
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_follower_keeps_exactly_what_it_shares_with_the_leader() {
+    let (mut cuts, mut fresh_starts) = (0, 0);
+    for seed in 0..2_000 {
+        let mut random = Rng::with_seed(seed);
+        let mut logs = vec![Model::default(); 3];
+        for epoch in 0..12 {
+            random.shuffle(&mut logs);
+            let (leader, followers) = logs.split_first_mut().unwrap();
+            leader.leading = Some(epoch);
+            leader
+                .records
+                .extend(std::iter::repeat_n(epoch, random.usize(0..4)));
+            if random.u8(..5) == 0 {
+                leader.start = random.usize(leader.start..=leader.records.len());
+            }
+            for follower in &mut followers[..random.usize(0..=2)] {
+                let pairs = follower.records.iter().zip(&leader.records);
+                let shared = pairs.take_while(|(own, theirs)| own == theirs).count();
+                let before = follower.records.len();
+                // Nothing is deleted before it is committed, so a replica that has all that is
+                // committed shares every record that either has deleted.
+                let is_trusted = shared >= leader.start.max(follower.start) && random.bool();
+                let is_comparable = shared > leader.start.max(follower.start);
+                let has_started_over = follower.reconcile(leader, is_trusted);
+                assert!(leader.records.starts_with(&follower.records), "seed {seed}");
+                if is_trusted || is_comparable {
+                    assert!(!has_started_over, "seed {seed}");
+                    assert_eq!(follower.records.len(), shared, "seed {seed}");
+                }
+                cuts += usize::from(!has_started_over && follower.records.len() < before);
+                fresh_starts += usize::from(has_started_over);
+                let end = random.usize(follower.records.len()..=leader.records.len());
+                follower.records = leader.records[..end].to_vec();
+                if random.bool() {
+                    follower.start = follower.start.max(leader.start);
+                }
+            }
+            leader.leading = None;
+        }
+    }
+    assert!(
+        cuts > 1_000 && fresh_starts > 1_000,
+        "{cuts} {fresh_starts}"
+    );
+}
+
+#[test]
+fn a_damaged_log_starts_over_whatever_it_claims() {
+    let leader = Model {
+        start: 0,
+        records: vec![1, 1],
+        leading: Some(2),
+    };
+    let standing = leader.standing();
+    assert_eq!(judge(&leader, standing, false), Verdict::Agrees);
+    let damaged = Standing {
+        is_damaged: true,
+        ..standing
+    };
+    assert_eq!(judge(&leader, damaged, false), Verdict::StartOver);
+}

@@ -45,8 +45,12 @@ pub const APIS: &[Api] = &[
     api(ApiKey::DescribeConfigs, 1, 4, LIST),
     api(ApiKey::AlterConfigs, 0, 2, LIST),
     api(ApiKey::CreatePartitions, 0, 3, LIST),
+    api(ApiKey::ElectLeaders, 0, 2, LIST),
     api(ApiKey::IncrementalAlterConfigs, 0, 1, LIST),
+    api(ApiKey::DescribeQuorum, 0, 2, SMALL),
+    api(ApiKey::UpdateFeatures, 0, 2, SMALL),
     api(ApiKey::DescribeCluster, 0, 2, SMALL),
+    api(ApiKey::UnregisterBroker, 0, 0, SMALL),
     api(ApiKey::ListConfigResources, 0, 1, SMALL),
     api(ApiKey::DescribeTopicPartitions, 0, 0, LIST),
 ];

@@ -8,7 +8,7 @@ use crate::{Outcome, Refusal};
 const MAX_LENGTH: usize = 249;
 
 /// Kafka keeps its metadata log under this name, so no topic may have it.
-pub(crate) const RESERVED: &str = "__cluster_metadata";
+pub const METADATA_LOG: &str = "__cluster_metadata";
 
 /// Whether this is one of the topics that hold coordinators' state.
 pub fn is_internal(name: &str) -> bool {

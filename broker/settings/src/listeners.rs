@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::broker::{Conflict, Given};
+use crate::broker::{BrokerSettings, Conflict, Given};
 use crate::definition::{Check, Definition, optional, setting};
 use crate::identity::Identity;
 use crate::value::Type::{List, String as Text};
@@ -172,8 +172,7 @@ pub(crate) fn resolve(
     identity: &Identity,
     host_name: &str,
 ) -> Result<Listeners, Conflict> {
-    let names = given.or_default(&CONTROLLER_NAMES);
-    let names: Vec<String> = (names.items().iter().map(|it| it.to_ascii_uppercase())).collect();
+    let names = controller_names(given);
     let bound = endpoints(given, &LISTENERS)?;
     let advertised = endpoints(given, &ADVERTISED)?;
     let listener = |endpoint: &Endpoint| {
@@ -228,6 +227,19 @@ fn check_advertised(endpoint: &Endpoint, bound: &[Listener]) -> Result<(), Confl
         return Err(ADVERTISED.conflict(reason));
     }
     Ok(())
+}
+
+impl BrokerSettings {
+    /// The name of the listener on which nodes reach the controllers.
+    pub fn controller_listener_name(&self) -> String {
+        let names = controller_names(&self.given);
+        names.into_iter().next().unwrap_or_default()
+    }
+}
+
+fn controller_names(given: &Given) -> Vec<String> {
+    let names = given.or_default(&CONTROLLER_NAMES);
+    (names.items().iter().map(|it| it.to_ascii_uppercase())).collect()
 }
 
 /// As in Kafka, nodes reach the controllers under the first name, and it needs no entry in the map.

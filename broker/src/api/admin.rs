@@ -1,29 +1,47 @@
-//! What the handlers that change topics have in common.
+//! What the handlers that change the metadata have in common.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-use klamm_controller::{Outcome, Refusal};
+use klamm_controller::{Command, Outcome, Refusal, Reply};
 
 use super::RequestContext;
 
-/// The outcomes of `count` items, or REQUEST_TIMED_OUT for each, which leaves open whether they
-/// take effect. As in Kafka, a request that allows no time at all is not attempted.
+/// The outcomes of `count` items, or REQUEST_TIMED_OUT for each.
 pub async fn within<T: Clone>(
     context: &RequestContext,
     timeout_ms: i32,
     count: usize,
     call: impl Future<Output = Vec<Outcome<T>>>,
 ) -> Vec<Outcome<T>> {
-    let outcomes = match u64::try_from(timeout_ms) {
+    let outcomes = in_time(context, timeout_ms, call).await;
+    outcomes.unwrap_or_else(|refusal| vec![Err(refusal); count])
+}
+
+pub async fn call_within(
+    context: &RequestContext,
+    timeout_ms: i32,
+    command: Command,
+) -> Outcome<Reply> {
+    in_time(context, timeout_ms, context.controller.call(command)).await?
+}
+
+/// REQUEST_TIMED_OUT leaves open whether the call takes effect. As in Kafka, a request that allows
+/// no time at all is not attempted.
+async fn in_time<T>(
+    context: &RequestContext,
+    timeout_ms: i32,
+    call: impl Future<Output = T>,
+) -> Outcome<T> {
+    let result = match u64::try_from(timeout_ms) {
         Ok(ms @ 1..) => context.core.timeout(Duration::from_millis(ms), call).await,
         _ => None,
     };
-    outcomes.unwrap_or_else(|| {
+    result.ok_or_else(|| {
         let message = format!("The request did not finish within its {timeout_ms} ms.");
-        vec![Err(Refusal::new(ResponseError::RequestTimedOut, message)); count]
+        Refusal::new(ResponseError::RequestTimedOut, message)
     })
 }
 

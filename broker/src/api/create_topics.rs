@@ -63,6 +63,7 @@ fn result(
         _ => return result,
     };
     let layers = context.image.layers(&context.settings);
+    let layers = layers.with_replicas(created.replication_factor as usize);
     let configs = layers.describe_topic(&created.overrides).into_iter();
     let configs = configs.map(|config| {
         CreatableTopicConfigs::default()

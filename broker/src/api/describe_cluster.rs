@@ -27,12 +27,15 @@ pub async fn handle(
             .with_error_code(error.code())
             .with_error_message(Some(message.into()));
     }
-    let brokers = listing::reachable_brokers(context).map(|(broker, endpoint)| {
+    let brokers = listing::registered_brokers(context)
+        .filter(|(broker, _)| request.include_fenced_brokers || !broker.is_fenced);
+    let brokers = brokers.map(|(broker, endpoint)| {
         DescribeClusterBroker::default()
             .with_broker_id(BrokerId(broker.id))
             .with_host(endpoint.host.clone().into())
             .with_port(endpoint.port.into())
             .with_rack(broker.rack.clone().map(Into::into))
+            .with_is_fenced(broker.is_fenced)
     });
     DescribeClusterResponse::default()
         .with_cluster_id(context.image.cluster_id().to_owned().into())

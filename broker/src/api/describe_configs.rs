@@ -65,6 +65,7 @@ fn describe(context: &RequestContext, resource: &ConfigResource) -> Outcome<Vec<
                 Refusal::new(UnknownTopicOrPartition, message)
             };
             let topic = context.image.topic(name).ok_or_else(unknown)?;
+            let layers = layers.with_replicas(topic.replication_factor());
             Ok(layers.describe_topic(&topic.overrides))
         }
         ConfigResource::Broker(_) => Ok(layers.describe_node()),

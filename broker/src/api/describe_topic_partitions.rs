@@ -9,9 +9,9 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
     DescribeTopicPartitionsResponseTopic as TopicResult,
 };
 use kafka_protocol::messages::{
-    BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
+    DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
 };
-use klamm_controller::{Image, Topic, names};
+use klamm_controller::{Topic, names};
 
 use super::RequestContext;
 use super::listing::{self, TOPIC_OPERATIONS, broker_ids};
@@ -34,14 +34,14 @@ pub async fn handle(
     let image = &context.image;
     if asked.is_empty() {
         let names = image.topics_from(start.0).map(|topic| &*topic.name);
-        page(image, names, start, limit)
+        page(context, names, start, limit)
     } else {
-        page(image, asked.range(start.0..).copied(), start, limit)
+        page(context, asked.range(start.0..).copied(), start, limit)
     }
 }
 
 fn page<'a>(
-    image: &Image,
+    context: &RequestContext,
     names: impl Iterator<Item = &'a str>,
     (first_name, first_partition): (&str, usize),
     mut room: usize,
@@ -55,7 +55,7 @@ fn page<'a>(
             .with_name(Some(TopicName(name.to_owned().into())))
             .with_is_internal(names::is_internal(name))
             .with_topic_authorized_operations(TOPIC_OPERATIONS);
-        let Some(topic) = image.topic(name) else {
+        let Some(topic) = context.image.topic(name) else {
             let code = listing::missing_topic_code(name);
             response.topics.push(result.with_error_code(code));
             continue;
@@ -68,7 +68,7 @@ fn page<'a>(
         };
         let shown = skipped.min(count)..count.min(skipped + room);
         room -= shown.len();
-        let partitions = describe(topic, shown.clone());
+        let partitions = describe(context, topic, shown.clone());
         (response.topics).push(result.with_topic_id(topic.id).with_partitions(partitions));
         if shown.end < count {
             return response.with_next_cursor(Some(cursor(name, shown.end)));
@@ -77,17 +77,22 @@ fn page<'a>(
     response
 }
 
-fn describe(topic: &Topic, indexes: Range<usize>) -> Vec<PartitionResult> {
+fn describe(
+    context: &RequestContext,
+    topic: &Topic,
+    indexes: Range<usize>,
+) -> Vec<PartitionResult> {
     let results = indexes.map(|index| {
         let partition = &topic.partitions[index];
         PartitionResult::default()
             .with_partition_index(index as i32)
-            .with_leader_id(BrokerId(partition.leader))
+            .with_leader_id(listing::leader_id(context, partition))
             .with_leader_epoch(partition.leader_epoch)
             .with_replica_nodes(broker_ids(&partition.replicas))
             .with_isr_nodes(broker_ids(&partition.isr))
-            .with_eligible_leader_replicas(Some(Vec::new()))
-            .with_last_known_elr(Some(Vec::new()))
+            .with_eligible_leader_replicas(Some(broker_ids(&partition.elr)))
+            .with_last_known_elr(Some(broker_ids(partition.last_known_leader.as_slice())))
+            .with_offline_replicas(listing::offline_replicas(context, partition))
     });
     results.collect()
 }

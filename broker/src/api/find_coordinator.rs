@@ -1,7 +1,7 @@
 //! FindCoordinator, versions 0 to 6.
 //!
-//! A lone node names itself for every group and transaction, and a client then reports the first
-//! API that it misses. librdkafka looks for this API before it will compress with LZ4.
+//! The first live broker is named for every group and transaction, and a client then reports the
+//! first API that it misses. librdkafka looks for this API before it will compress with LZ4.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;

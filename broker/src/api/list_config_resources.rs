@@ -30,7 +30,7 @@ pub async fn handle(
     };
     let mut resources = Vec::new();
     if kinds.contains(&BROKER) {
-        let brokers = context.image.brokers();
+        let brokers = context.image.brokers().filter(|broker| !broker.is_fenced);
         resources.extend(brokers.map(|broker| resource(BROKER, broker.id.to_string())));
     }
     if kinds.contains(&TOPIC) {

@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{BrokerId, TopicName};
-use klamm_controller::{Broker, Endpoint, Topic, names};
+use klamm_controller::{Broker, Endpoint, NO_LEADER, Partition, Topic, names};
 
 use super::RequestContext;
 
@@ -22,14 +22,41 @@ pub fn operations_if(asked: bool, operations: i32) -> i32 {
 }
 
 /// The brokers that have the listener which the request came in on, each with its address there.
-pub fn reachable_brokers(context: &RequestContext) -> impl Iterator<Item = (&Broker, &Endpoint)> {
+pub fn registered_brokers(context: &RequestContext) -> impl Iterator<Item = (&Broker, &Endpoint)> {
     let brokers = context.image.brokers();
     brokers.filter_map(|broker| Some((broker, broker.endpoint(&context.listener)?)))
 }
 
-/// Any broker takes admin requests, so each names itself as the controller.
+/// Those of them that are not fenced.
+pub fn reachable_brokers(context: &RequestContext) -> impl Iterator<Item = (&Broker, &Endpoint)> {
+    registered_brokers(context).filter(|(broker, _)| !broker.is_fenced)
+}
+
+pub fn is_reachable(context: &RequestContext, id: i32) -> bool {
+    let broker = context.image.live_broker(id);
+    broker.is_some_and(|broker| broker.endpoint(&context.listener).is_some())
+}
+
+/// Any broker takes admin requests, so each names itself as the controller while it is in service.
 pub fn controller_id(context: &RequestContext) -> BrokerId {
-    BrokerId(context.settings.node_id)
+    let brokers = reachable_brokers(context).map(|(broker, _)| broker);
+    let own_id = context.settings.node_id;
+    let best = brokers.min_by_key(|broker| (broker.is_shutting_down, broker.id != own_id));
+    BrokerId(best.map_or(-1, |broker| broker.id))
+}
+
+/// The leader, if the client can reach it.
+pub fn leader_id(context: &RequestContext, partition: &Partition) -> BrokerId {
+    match is_reachable(context, partition.leader) {
+        true => BrokerId(partition.leader),
+        false => BrokerId(NO_LEADER),
+    }
+}
+
+pub fn offline_replicas(context: &RequestContext, partition: &Partition) -> Vec<BrokerId> {
+    let is_offline = |id: &i32| partition.damaged.contains(id) || !is_reachable(context, *id);
+    let replicas = partition.replicas.iter().copied();
+    replicas.filter(is_offline).map(BrokerId).collect()
 }
 
 pub fn broker_ids(ids: &[i32]) -> Vec<BrokerId> {

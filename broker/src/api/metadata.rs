@@ -8,12 +8,13 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
-use klamm_controller::{MAX_PARTITIONS_PER_COMMAND, NewTopic, Topic, names};
+use klamm_controller::{MAX_PARTITIONS_PER_COMMAND, NO_LEADER, NewTopic, Partition, Topic, names};
 use uuid::Uuid;
 
 use super::RequestContext;
 use super::listing::{self, CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, operations_if};
 
+const FIRST_VERSION_WITH_LISTENER_ERROR: i16 = 6;
 const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
 
 pub async fn handle(context: &RequestContext, request: MetadataRequest) -> MetadataResponse {
@@ -94,7 +95,7 @@ async fn create_missing(context: &RequestContext, asked: &BTreeSet<TopicName>) {
     if topics.is_empty() {
         return;
     }
-    let outcomes = context.controller.create_topics(topics, false).await;
+    let outcomes = context.controller.create_topics_in_passing(topics).await;
     let mut refusals = outcomes.into_iter().filter_map(Result::err);
     if let Some(refusal) = refusals.find(|why| why.error != ResponseError::TopicAlreadyExists) {
         tracing::warn!(reason = ?refusal.message, "a topic could not be created automatically");
@@ -147,24 +148,49 @@ async fn describe_all(
 ) -> Vec<MetadataResponseTopic> {
     let mut described = Vec::new();
     for topic in topics {
-        described.push(describe(topic.as_ref()).with_topic_authorized_operations(operations));
+        described
+            .push(describe(context, topic.as_ref()).with_topic_authorized_operations(operations));
         context.core.yield_if_needed().await;
     }
     described
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
-    let partitions = topic.indexed_partitions().map(|(index, partition)| {
-        MetadataResponsePartition::default()
-            .with_partition_index(index)
-            .with_leader_id(BrokerId(partition.leader))
-            .with_leader_epoch(partition.leader_epoch)
-            .with_replica_nodes(broker_ids(&partition.replicas))
-            .with_isr_nodes(broker_ids(&partition.isr))
-    });
+fn describe(context: &RequestContext, topic: &Topic) -> MetadataResponseTopic {
+    let partitions = (topic.indexed_partitions())
+        .map(|(index, each)| describe_partition(context, each).with_partition_index(index));
     MetadataResponseTopic::default()
         .with_name(Some(listing::name_of(topic)))
         .with_topic_id(topic.id)
         .with_is_internal(names::is_internal(&topic.name))
         .with_partitions(partitions.collect())
+}
+
+fn describe_partition(
+    context: &RequestContext,
+    partition: &Partition,
+) -> MetadataResponsePartition {
+    let leader = listing::leader_id(context, partition);
+    let mut replicas = broker_ids(&partition.replicas);
+    let mut isr = broker_ids(&partition.isr);
+    // Clients of version 0 fail on a replica that is not among the brokers.
+    if context.version == 0 {
+        replicas.retain(|id| listing::is_reachable(context, id.0));
+        isr.retain(|id| listing::is_reachable(context, id.0));
+    }
+    let lacks_listener = partition.leader != leader.0;
+    let code = match leader.0 {
+        NO_LEADER if lacks_listener && context.version >= FIRST_VERSION_WITH_LISTENER_ERROR => {
+            ResponseError::ListenerNotFound.code()
+        }
+        NO_LEADER => ResponseError::LeaderNotAvailable.code(),
+        _ if replicas.len() < partition.replicas.len() => ResponseError::ReplicaNotAvailable.code(),
+        _ => 0,
+    };
+    MetadataResponsePartition::default()
+        .with_error_code(code)
+        .with_leader_id(leader)
+        .with_leader_epoch(partition.leader_epoch)
+        .with_replica_nodes(replicas)
+        .with_isr_nodes(isr)
+        .with_offline_replicas(listing::offline_replicas(context, partition))
 }

@@ -14,7 +14,9 @@ mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_quorum;
 mod describe_topic_partitions;
+mod elect_leaders;
 pub mod fetch;
 mod find_coordinator;
 mod incremental_alter_configs;
@@ -26,6 +28,8 @@ mod listing;
 mod metadata;
 mod offset_for_leader_epoch;
 pub mod produce;
+mod unregister_broker;
+mod update_features;
 
 use std::cell::Cell;
 use std::ops::Deref;
@@ -104,7 +108,9 @@ handlers! {
     DeleteTopics => delete_topics,
     DescribeCluster => describe_cluster,
     DescribeConfigs => describe_configs,
+    DescribeQuorum => describe_quorum,
     DescribeTopicPartitions => describe_topic_partitions,
+    ElectLeaders => elect_leaders,
     FindCoordinator => find_coordinator,
     IncrementalAlterConfigs => incremental_alter_configs,
     InitProducerId => init_producer_id,
@@ -112,6 +118,8 @@ handlers! {
     ListOffsets => list_offsets,
     Metadata => metadata,
     OffsetForLeaderEpoch => offset_for_leader_epoch,
+    UnregisterBroker => unregister_broker,
+    UpdateFeatures => update_features,
 }
 
 /// Answers any request but Produce.

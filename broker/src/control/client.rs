@@ -230,7 +230,7 @@ fn unknown(message: impl Into<String>) -> Refusal {
 }
 
 /// Replies come from other nodes too, so one of the wrong kind is no broken invariant of this one.
-pub(super) fn refusal(outcome: Outcome<Reply>) -> Refusal {
+pub fn refusal(outcome: Outcome<Reply>) -> Refusal {
     let mismatch = || unknown("The controller's reply does not fit the command.");
     outcome.err().unwrap_or_else(mismatch)
 }

@@ -22,7 +22,7 @@ mod roll_call;
 #[cfg(test)]
 mod tests;
 
-pub use client::ControllerClient;
+pub use client::{ControllerClient, refusal};
 pub use error::ControlError;
 pub use link::{ImageFeed, ShardLink};
 pub use membership::{Membership, Replaced};

@@ -11,7 +11,7 @@ pub struct Coverage {
 }
 
 /// `api_versions` holds this list against the broker's own.
-pub const COVERED: [Coverage; 18] = [
+pub const COVERED: [Coverage; 22] = [
     crate::produce::COVERAGE,
     crate::fetch::COVERAGE,
     crate::list_offsets::COVERAGE,
@@ -26,8 +26,12 @@ pub const COVERED: [Coverage; 18] = [
     crate::describe_configs::COVERAGE,
     crate::alter_configs::COVERAGE,
     crate::create_partitions::COVERAGE,
+    crate::elect_leaders::COVERAGE,
     crate::incremental_alter_configs::COVERAGE,
+    crate::describe_quorum::COVERAGE,
+    crate::update_features::COVERAGE,
     crate::describe_cluster::COVERAGE,
+    crate::unregister_broker::COVERAGE,
     crate::list_config_resources::COVERAGE,
     crate::describe_topic_partitions::COVERAGE,
 ];

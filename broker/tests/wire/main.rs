@@ -37,7 +37,9 @@ mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_quorum;
 mod describe_topic_partitions;
+mod elect_leaders;
 mod fetch;
 mod fetch_sessions;
 mod fetch_waiting;
@@ -57,6 +59,8 @@ mod produce_validation;
 mod restarts;
 mod retention;
 mod settings_table;
+mod unregister_broker;
+mod update_features;
 
 /// What nearly every test file uses.
 mod prelude {

@@ -85,7 +85,7 @@ impl Decision<'_> {
     }
 
     fn check_new_name(&self, name: &str) -> Outcome<()> {
-        if name == names::RESERVED {
+        if name == names::METADATA_LOG {
             let message = format!("The topic name '{name}' is reserved.");
             return Err(Refusal::new(InvalidRequest, message));
         }

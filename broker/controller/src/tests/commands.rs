@@ -4,17 +4,6 @@ use kafka_protocol::ResponseError::{self, *};
 
 use super::*;
 
-/// The first item's error, or that of the whole command.
-fn error(outcome: Outcome<Reply>) -> Option<ResponseError> {
-    let refusal = match outcome {
-        Ok(Reply::CreatedTopics(mut outcomes)) => outcomes.remove(0).err(),
-        Ok(Reply::DeletedTopics(mut outcomes)) => outcomes.remove(0).err(),
-        Ok(Reply::Altered(mut outcomes)) => outcomes.remove(0).err(),
-        other => other.err(),
-    };
-    refusal.map(|refusal| refusal.error)
-}
-
 #[track_caller]
 fn assert_refused(node: &mut Node, command: Command, expected: ResponseError) {
     let (image, length) = (node.image().clone(), node.file.len());
@@ -26,33 +15,11 @@ fn assert_refused(node: &mut Node, command: Command, expected: ResponseError) {
     assert_eq!((node.image(), node.file.len()), (&image, length));
 }
 
-fn assigned(assignments: &[(i32, &[i32])]) -> NewTopic {
-    NewTopic {
-        assignments: (assignments
-            .iter()
-            .map(|(index, ids)| (*index, ids.to_vec())))
-        .collect(),
-        ..NewTopic::with_defaults("t")
-    }
-}
-
 fn configured(name: &str, value: Option<&str>) -> NewTopic {
     NewTopic {
         overrides: vec![(name.to_owned(), value.map(str::to_owned))],
         ..NewTopic::with_defaults("t")
     }
-}
-
-fn replicated(replication_factor: i16) -> NewTopic {
-    NewTopic {
-        replication_factor,
-        ..NewTopic::with_defaults("t")
-    }
-}
-
-fn replicas(node: &Node, name: &str) -> Vec<Vec<i32>> {
-    let partitions = node.image().topic(name).unwrap().partitions.iter();
-    partitions.map(|each| each.replicas.clone()).collect()
 }
 
 #[test]
@@ -72,8 +39,14 @@ fn a_new_topic_takes_the_defaults_and_is_found_by_name_and_id() {
     let partition = Partition {
         leader: 1,
         leader_epoch: 0,
+        partition_epoch: 0,
         replicas: vec![1],
         isr: vec![1],
+        min_isr: 1,
+        elr: Vec::new(),
+        last_known_leader: None,
+        damaged: Vec::new(),
+        log_ends: Vec::new(),
     };
     let found = [-1, 1, 2].map(|index| topic.partition(index));
     assert_eq!(found, [None, Some(&partition), None]);
@@ -135,23 +108,6 @@ fn validating_answers_as_doing_would_and_writes_nothing() {
     };
     assert_eq!(error(node.run(command)), None);
     assert_eq!((node.topic_names(), node.file.len()), (vec![], length));
-}
-
-#[test]
-fn replicas_are_dealt_out_in_turn_or_as_assigned() {
-    let mut node = Node::new();
-    node.run(register(2)).unwrap();
-    node.run(register(3)).unwrap();
-    node.run(create([replicated(2)])).unwrap();
-    node.run(grow("t", 3, None)).unwrap();
-    node.run(grow("t", 4, Some(vec![vec![3, 2]]))).unwrap();
-    assert_eq!(replicas(&node, "t"), [[1, 2], [2, 3], [3, 1], [3, 2]]);
-
-    node.run(delete("t")).unwrap();
-    let uneven = assigned(&[(0, &[1]), (1, &[1, 2])]);
-    assert_refused(&mut node, create([uneven]), InvalidReplicaAssignment);
-    (node.run(create([assigned(&[(1, &[3]), (0, &[2])])]))).unwrap();
-    assert_eq!(replicas(&node, "t"), [[2], [3]]);
 }
 
 #[test]
@@ -244,18 +200,6 @@ fn overrides_are_edited_and_layered() {
         set(of_topic(), "retention.ms", "x"),
         InvalidConfig,
     );
-}
-
-#[test]
-fn a_restarted_broker_takes_a_new_epoch_where_it_leads() {
-    let mut node = Node::new();
-    node.run(register(2)).unwrap();
-    node.run(create([replicated(2)])).unwrap();
-    node.run(register(2)).unwrap();
-    let partitions = node.image().topic("t").unwrap().partitions.iter();
-    let epochs: Vec<_> = (partitions.map(|each| (each.leader, each.leader_epoch))).collect();
-    assert_eq!(epochs, [(1, 0), (2, 1)]);
-    assert_eq!(node.image().broker(2).unwrap().epoch, node.image().offset());
 }
 
 #[test]

@@ -1,8 +1,14 @@
 //! A controller over a file in memory, and what the tests say to it.
 
+mod brokers;
+mod cluster;
 mod commands;
 mod commits;
+mod elections;
+mod failures;
 mod file;
+mod liveness;
+mod placement;
 mod properties;
 
 use std::sync::Arc;
@@ -98,18 +104,28 @@ impl Node {
     }
 }
 
-fn register(id: i32) -> Command {
+/// Of a new process that has no logs.
+fn registration(id: i32, incarnation: u128) -> Registration {
     let endpoint = Endpoint {
         listener: "PLAINTEXT".to_owned(),
-        host: "localhost".to_owned(),
+        host: format!("broker-{id}"),
         port: 9092,
     };
-    Command::RegisterBroker(Registration {
+    Registration {
         id,
+        incarnation: Uuid::from_u128(incarnation),
         endpoints: vec![endpoint],
-        rack: Some("a".to_owned()),
+        rack: None,
         directories: vec![IDENTITY.directory_id],
-    })
+        metadata_directory: IDENTITY.directory_id,
+        features: supported_features(),
+        intact: Vec::new(),
+        damaged: Vec::new(),
+    }
+}
+
+fn register(id: i32) -> Command {
+    Command::RegisterBroker(registration(id, 1))
 }
 
 fn topic(name: &str, partitions: i32) -> NewTopic {
@@ -155,4 +171,33 @@ fn alter(resource: ConfigResource, name: &str, edit: Edit) -> Command {
 
 fn set(resource: ConfigResource, name: &str, value: &str) -> Command {
     alter(resource, name, Edit::Set(value.to_owned()))
+}
+
+/// The first item's error, or that of the whole command.
+fn error(outcome: Outcome<Reply>) -> Option<kafka_protocol::ResponseError> {
+    let refusal = match outcome {
+        Ok(Reply::CreatedTopics(mut outcomes)) => outcomes.remove(0).err(),
+        Ok(Reply::DeletedTopics(mut outcomes)) => outcomes.remove(0).err(),
+        Ok(Reply::Altered(mut outcomes)) => outcomes.remove(0).err(),
+        Ok(Reply::Elected(mut topics)) => topics.remove(0).partitions.remove(0).1.err(),
+        other => other.err(),
+    };
+    refusal.map(|refusal| refusal.error)
+}
+
+fn assigned(assignments: &[(i32, &[i32])]) -> NewTopic {
+    NewTopic {
+        assignments: (assignments
+            .iter()
+            .map(|(index, ids)| (*index, ids.to_vec())))
+        .collect(),
+        ..NewTopic::with_defaults("t")
+    }
+}
+
+fn replicated(replication_factor: i16) -> NewTopic {
+    NewTopic {
+        replication_factor,
+        ..NewTopic::with_defaults("t")
+    }
 }

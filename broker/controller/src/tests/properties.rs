@@ -32,7 +32,7 @@ fn step() -> impl Strategy<Value = Step> {
             )
         }),
         (broker, value()).prop_map(|(resource, value)| set(resource, "log.retention.ms", value)),
-        (1..3).prop_map(register),
+        (1..3, 0..3_u128).prop_map(|(id, run)| Command::RegisterBroker(registration(id, run))),
         Just(Command::AllocateProducerIds),
     ];
     prop_oneof![
@@ -77,7 +77,7 @@ impl Follower {
     }
 }
 
-fn rebuilt_from_snapshot(image: &Image) -> Image {
+pub(super) fn rebuilt_from_snapshot(image: &Image) -> Image {
     let mut rebuilt = Image::default();
     let data = format::encode_records(image.to_records());
     (rebuilt.replay_entry(image.offset(), &data, &mut Touched::default())).unwrap();

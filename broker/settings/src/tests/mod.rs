@@ -1,4 +1,5 @@
 mod alter;
+mod cluster;
 mod layers;
 mod manual;
 mod properties;
@@ -24,9 +25,5 @@ fn overrides(pairs: Pairs) -> Overrides {
 
 /// The settings with nothing on top.
 fn bare(file: &BrokerSettings) -> Layers<'_> {
-    Layers {
-        file,
-        cluster: NONE,
-        node: NONE,
-    }
+    Layers::of_file(file)
 }

@@ -17,7 +17,7 @@ fn verdict(name: &str, value: &str) -> Verdict {
 }
 
 #[track_caller]
-fn assert_refused(pairs: Pairs, blamed: &str, reason: &str) {
+pub(super) fn assert_refused(pairs: Pairs, blamed: &str, reason: &str) {
     let mut findings = findings(pairs);
     findings.retain(Finding::is_refused);
     let [finding] = &findings[..] else {

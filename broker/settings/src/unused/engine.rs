@@ -3,7 +3,7 @@
 use super::Group;
 use crate::definition::{optional, setting};
 use crate::topic::LONG_MAX;
-use crate::value::Type::{Boolean, Int, List, Long, String as Text};
+use crate::value::Type::{Boolean, Int, List, Long};
 
 #[rustfmt::skip]
 pub(super) const THREADS: Group = Group { why: "Shards take the place of thread pools; see `num.shards`.", settings: &[

@@ -268,6 +268,15 @@ fn one_compressed_batch_searched_over_and_over() {
 }
 
 #[test]
+fn an_election_for_a_million_partitions() {
+    for count in [200_000, 1_000_000] {
+        survives(2, |_| {
+            crate::elect_leaders::request(&[(&"t".repeat(249), &vec![0; count])])
+        });
+    }
+}
+
+#[test]
 fn a_million_empty_batches() {
     survives(13, |client| {
         produce::request(

@@ -116,6 +116,13 @@ fn exchange(key: ApiKey, version: i16, topic: &Topic, node: BrokerId) -> (Vec<u8
             version,
             describe_topic_partitions::request(&[name], Some((name, 1))),
         ),
+        ApiKey::ElectLeaders => bytes(version, elect_leaders::request(&[(name, &[0, 1])])),
+        ApiKey::DescribeQuorum => bytes(version, describe_quorum::request()),
+        ApiKey::UpdateFeatures => bytes(
+            version,
+            update_features::request(&[("metadata.version", 33)]),
+        ),
+        ApiKey::UnregisterBroker => bytes(version, unregister_broker::request(node.0 + 1)),
         _ => panic!("{key:?} needs a sample"),
     }
 }

@@ -31,7 +31,7 @@ pub use features::{SUPPORTED_FEATURES, supported_features};
 pub use image::{Broker, Delta, Endpoint, Image, NO_LEADER, Partition, Topic};
 pub use joining::Joining;
 pub use klamm_settings::Overrides;
-pub use klamm_settings::Overrides;
+pub use report::*;
 pub use liveness::{Action, Liveness, Probe};
 pub use member::{Link, Member, QuorumStatus, ReplicaStatus, Route};
 pub use quorum::TICKS_PER_ELECTION_TIMEOUT;

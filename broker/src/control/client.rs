@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use klamm_controller::{
-    Command, ConfigChange, CreatedTopic, DeletedTopic, IsrChange, NewPartitions, NewTopic, Outcome,
-    QuorumStatus, Refusal, ReplicaReport, Reply, TopicKey,
+    Command, ConfigChange, CreatedTopic, DeletedTopic, NewPartitions, NewTopic, Outcome,
+    QuorumStatus, Refusal, Reply, TopicKey,
 };
 use klamm_runtime::local::Turn;
 use klamm_runtime::{Core, Instant, oneshot, queue};
@@ -22,7 +22,6 @@ use super::link::{Purpose, Request, Standing};
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// For a client that has other work on the same connection, and asks again by itself.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(2);
-const REPORT_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
 /// Belongs to one shard. Methods that take a list give an outcome for each item, in order.
 #[derive(Clone)]
@@ -112,28 +111,6 @@ impl ControllerClient {
             validate_only,
         };
         self.alter(command, count).await
-    }
-
-    pub async fn alter_isr(&self, changes: Vec<IsrChange>) -> Vec<Outcome<()>> {
-        let count = changes.len();
-        let command = Command::AlterIsr {
-            broker: self.0.standing.node_id,
-            broker_epoch: self.broker_epoch(),
-            changes,
-        };
-        self.alter(command, count).await
-    }
-
-    /// Tries for as long as it takes, and so never returns if the node stops first.
-    pub async fn report_replicas(&self, reports: Vec<ReplicaReport>) {
-        let command = || Command::ReportReplicas {
-            broker: self.0.standing.node_id,
-            broker_epoch: self.broker_epoch(),
-            reports: reports.clone(),
-        };
-        while self.call(command()).await.is_err() {
-            self.0.core.sleep(REPORT_AGAIN_AFTER).await;
-        }
     }
 
     /// An id that no producer of this cluster has had or will get.

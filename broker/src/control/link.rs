@@ -42,7 +42,6 @@ struct Update {
 
 /// A shard's ends of the queues, on their way to its core.
 pub struct ShardLink {
-    node_id: i32,
     is_alone: bool,
     lease: Lease,
     requests: Inlet<Request>,
@@ -52,7 +51,6 @@ pub struct ShardLink {
 
 /// What a shard knows of its broker's place in the cluster.
 pub(super) struct Standing {
-    pub node_id: i32,
     /// The controller is in this process, and there is no other.
     pub is_alone: bool,
     pub lease: Lease,
@@ -62,7 +60,6 @@ pub(super) struct Standing {
 impl ShardLink {
     pub fn attach(self, core: &Core) -> (ControllerClient, ImageFeed, RollCall) {
         let standing = Rc::new(Standing {
-            node_id: self.node_id,
             is_alone: self.is_alone,
             lease: self.lease,
             broker_epoch: Cell::new(0),
@@ -142,7 +139,6 @@ pub(super) fn connect(
         feeds.push(update_inlet.bind(core));
         respondents.push(respondent);
         links.push(ShardLink {
-            node_id,
             is_alone: hub.quorum.is_alone(),
             lease: hub.lease.clone(),
             requests: request_inlet,

@@ -42,7 +42,8 @@ impl Node {
         for path in &settings.log_dirs {
             directories.push(LogDirectory::open(core, path, 2, small_store()).await?);
         }
-        let (quorum, commits) = Quorum::open(core, Arc::clone(&settings), &directories, 2, None).await?;
+        let (quorum, commits) =
+            Quorum::open(core, Arc::clone(&settings), &directories, 2, None).await?;
         let (membership, links) = Membership::new(core, &settings, (quorum.clone(), commits), 2);
         let mut links = links.into_iter().map(|link| {
             let (client, feed, roll_call) = link.attach(core);

@@ -38,7 +38,7 @@ impl Writer {
             let sequence = self.acknowledged as i32;
             let batch = batches::sequenced(self.producer_id, 0, sequence, RECORDS_PER_BATCH);
             let produce = |client: &mut Client| client.produce(&self.topic, 0, batch.clone());
-            assert_eq!(cluster.at_leader(&self.topic, produce), sequence.into());
+            assert_eq!(cluster.at_leader(&self.topic, produce), i64::from(sequence));
             self.acknowledged += RECORDS_PER_BATCH;
         }
     }

@@ -6,6 +6,9 @@ use crate::SUPPORTED_FEATURES;
 pub use crate::format::v1::Identity;
 use crate::format::{self, v1};
 
+/// The index of a cluster's first snapshot.
+pub(crate) const FOUNDING_INDEX: u64 = 1;
+
 /// Stored or received metadata that cannot be trusted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}")]
@@ -79,7 +82,7 @@ impl Stored {
             }),
         );
         let snapshot = v1::Snapshot {
-            index: 1,
+            index: FOUNDING_INDEX,
             term: 1,
             origin,
             voters,

@@ -17,9 +17,9 @@ use klamm_settings::BrokerSettings;
 use klamm_storage::LogDirectory;
 use uuid::Uuid;
 
-use super::{ControlError, Monitor};
 use super::directories::Directories;
 use super::driver::{self, Driver};
+use super::{ControlError, Monitor};
 
 /// Dropping the last one tells the driver to stop.
 #[derive(Clone)]

@@ -16,6 +16,7 @@ use klamm_settings::BrokerSettings;
 use self::replicas::Replica;
 pub use self::replicas::{QuorumStatus, ReplicaStatus};
 use crate::format::peer::{Hello, Holding, Message};
+use crate::stored::FOUNDING_INDEX;
 use crate::{Controller, Corrupt, Identity, Stored};
 
 /// How often a node repeats where it stands. That also keeps its connections from timing out.
@@ -59,6 +60,7 @@ struct Peer {
     standing: (u64, bool),
     /// What it has pulled.
     replica: Option<Replica>,
+    wants_welcome: bool,
 }
 
 impl<Caller> Member<Caller> {
@@ -138,6 +140,7 @@ impl<Caller> Member<Caller> {
                 hello,
                 standing: (0, false),
                 replica: None,
+                wants_welcome: false,
             };
             self.peers.insert(link, peer);
             self.report(link);
@@ -163,10 +166,7 @@ impl<Caller> Member<Caller> {
         let (sender, quorum) = (peer.hello.identity, &mut self.controller.quorum);
         let is_member = matches!(peer.hello.holding, Holding::Metadata { .. });
         match message {
-            Message::Join => {
-                let welcome = Message::Welcome(quorum.last_snapshot().clone());
-                self.outbox.push((link, welcome));
-            }
+            Message::Join => peer.wants_welcome = true,
             Message::Raft(message) if is_member => quorum.receive(sender.raft_id(), message),
             Message::Standing { term, is_active } if is_member => {
                 peer.standing = (term, is_active);
@@ -231,6 +231,7 @@ impl<Caller> Member<Caller> {
         {
             self.report(link);
         }
+        self.welcome();
         self.feed_observers(now_ms);
         for (to, message) in self.controller.quorum.take_messages() {
             if let Some(link) = link_to(&self.peers, to).filter(|_| self.settings.is_controller) {
@@ -238,6 +239,20 @@ impl<Caller> Member<Caller> {
             }
         }
         mem::take(&mut self.outbox)
+    }
+
+    /// Until a majority has it, a founding can still be lost with its disks. So only the founding
+    /// voters get it before then: anyone else would be a stranger to the next.
+    fn welcome(&mut self) {
+        let quorum = &self.controller.quorum;
+        let is_established = quorum.commit() > FOUNDING_INDEX;
+        for (link, peer) in self.peers.iter_mut().filter(|(_, it)| it.wants_welcome) {
+            if is_established || quorum.voters().contains(&peer.hello.identity) {
+                peer.wants_welcome = false;
+                let welcome = Message::Welcome(quorum.last_snapshot().clone());
+                self.outbox.push((*link, welcome));
+            }
+        }
     }
 
     fn report(&mut self, link: Link) {

@@ -35,8 +35,10 @@ fn append(file: &mut Vec<u8>, commit: u64, entries: &[(u64, u64, &[u8])]) {
         index: *index,
         term: *term,
         data: data.to_vec(),
+        voters: None,
     });
     let append = Append(v1::Append {
+        snapshot: None,
         hard_state: v1::HardState {
             term: 5,
             vote: 0,
@@ -48,7 +50,11 @@ fn append(file: &mut Vec<u8>, commit: u64, entries: &[(u64, u64, &[u8])]) {
 }
 
 fn founded() -> Vec<u8> {
-    format::encode_base(FILE_ID, &Stored::found(IDENTITY, "cluster")).into()
+    format::encode_base(
+        FILE_ID,
+        &Stored::found(IDENTITY, vec![IDENTITY], "cluster", 1),
+    )
+    .into()
 }
 
 /// A file written today must be read for ever: if this fails, the change needs a new version.

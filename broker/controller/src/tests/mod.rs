@@ -34,7 +34,7 @@ struct Node {
 impl Node {
     /// A new cluster in which broker 1 has registered.
     fn new() -> Self {
-        let stored = Stored::found(IDENTITY, "cluster");
+        let stored = Stored::found(IDENTITY, vec![IDENTITY], "cluster", 1);
         let mut node = Self::from_file(&format::encode_base(FILE_ID, &stored), 0).unwrap();
         node.run(register(1)).unwrap();
         node

@@ -124,6 +124,21 @@ def test_cluster(kafka_tool, broker):
     assert endpoint.split() == ["1", "127.0.0.1", str(broker.port), "null", "unfenced", "broker"]
 
 
+def test_quorum_features_and_elections(broker, kafka_tool, admin):
+    def with_subcommand(name, arguments):
+        return run(tool(name, "--bootstrap-server", broker.address, *arguments.split())).stdout
+
+    status = with_subcommand("MetadataQuorumCommand", "describe --status")
+    assert re.search(r"^LeaderId:\s+1$", status, re.MULTILINE)
+    assert re.search(r'^CurrentVoters:\s+\[\{"id": 1,', status, re.MULTILINE)
+    features = with_subcommand("FeatureCommand", "describe")
+    assert re.search(r"Feature: metadata\.version\s.*FinalizedVersionLevel: 4\.4-IV2", features)
+
+    topic = admin.create_topic()
+    elected = kafka_tool("LeaderElectionCommand", f"--election-type preferred --topic {topic} --partition 0").stdout
+    assert f"Valid replica already elected for partitions {topic}-0" in elected
+
+
 def test_broker_api_versions(kafka_tool, broker):
     output = kafka_tool("BrokerApiVersionsCommand", "").stdout
     assert f"{broker.address} (id: 1 rack: null" in output

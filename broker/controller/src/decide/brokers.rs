@@ -26,7 +26,8 @@ impl Decision<'_> {
         let previous = self.image.broker(id);
         // This controller's own broker has seen all that there is, and holds the lock on the
         // directory that its last process ran in.
-        let is_own = self.settings.is_broker && id == self.settings.node_id
+        let is_own = self.settings.is_broker
+            && id == self.settings.node_id
             && previous.is_none_or(|it| it.metadata_directory == registration.metadata_directory);
         match previous {
             Some(same) if same.incarnation == registration.incarnation => {

@@ -68,7 +68,10 @@ fn dead_brokers_and_leaderless_partitions_are_shown_as_they_are() {
         let last_known = partition.last_known_elr.as_ref().unwrap();
         (partition.leader_id.0, ids(eligible), ids(last_known))
     });
-    assert_eq!(Vec::from_iter(seen), [(-1, vec![4], vec![4]), (2, vec![4], vec![])]);
+    assert_eq!(
+        Vec::from_iter(seen),
+        [(-1, vec![4], vec![4]), (2, vec![4], vec![])]
+    );
 
     let response = client.call(&unregister_broker::request(4));
     assert_eq!(outcome(response.error_code), Ok(()));
@@ -82,7 +85,10 @@ fn an_operator_can_force_a_leader_and_bring_back_the_preferred_one() {
     let mut client = cluster.connect(2);
     kill_and_wait(&mut cluster, 4);
     kill_and_wait(&mut cluster, 3);
-    assert_eq!(elect(&mut client, &topic, UNCLEAN), Err(EligibleLeadersNotAvailable));
+    assert_eq!(
+        elect(&mut client, &topic, UNCLEAN),
+        Err(EligibleLeadersNotAvailable)
+    );
 
     cluster.start_nodes(&[4]);
     wait_for("the broker's return", || {
@@ -91,7 +97,10 @@ fn an_operator_can_force_a_leader_and_bring_back_the_preferred_one() {
     assert_eq!(cluster.partition(&topic).unwrap().leader_id.0, -1);
     assert_eq!(elect(&mut client, &topic, UNCLEAN), Ok(()));
     assert_eq!(cluster.leader(&topic), 4);
-    assert_eq!(elect(&mut client, &topic, PREFERRED), Err(PreferredLeaderNotAvailable));
+    assert_eq!(
+        elect(&mut client, &topic, PREFERRED),
+        Err(PreferredLeaderNotAvailable)
+    );
 
     cluster.start_nodes(&[3]);
     cluster.wait_until_in_sync(&topic, 2);

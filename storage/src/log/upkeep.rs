@@ -65,6 +65,9 @@ impl Log {
         if active.has_unwritten_snapshot() {
             active.write_snapshot().await?;
         }
+        if active.has_idle_allocation() {
+            active.free_idle_allocation().await?;
+        }
         if active.index_needs_work() {
             active.tend_index(interval_bytes).await?;
         }
@@ -84,11 +87,15 @@ impl Log {
     pub(crate) fn sweep(&self) -> bool {
         let state = self.0.state.borrow();
         self.trim_tails(&state);
-        state
+        let busy = state
             .segments
             .iter()
             .filter(|segment| segment.sweep())
             .count()
-            > 0
+            > 0;
+        if state.active().has_idle_allocation() && self.check_open(&state).is_ok() {
+            self.0.store.queue_upkeep(self);
+        }
+        busy
     }
 }

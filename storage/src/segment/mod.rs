@@ -19,8 +19,8 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use klamm_protocol::batch::Header;
-use klamm_runtime::File;
 use klamm_runtime::local::Turn;
+use klamm_runtime::{File, Instant};
 
 pub(crate) use self::index::SavedIndex;
 pub use self::read::Part;
@@ -91,8 +91,8 @@ struct State {
     synchronous_until: u64,
     /// The file's size, at most.
     allocated: u64,
-    /// `written` as it was when this process took the segment over.
-    inherited: u64,
+    /// The end of the last write that needed more space, and its time.
+    last_growth: (u64, Instant),
     /// Whether the file's directory entry is known to be durable.
     linked: bool,
     tail: Option<Tail>,
@@ -135,7 +135,7 @@ impl Segment {
                 synced: size,
                 synchronous_until: 0,
                 allocated: size,
-                inherited: size,
+                last_growth: (size, resources.disk.core.now()),
                 linked: size > 0,
                 tail: None,
                 index: (size == 0).then(|| Index::empty(summary.base_offset)),

@@ -1,6 +1,7 @@
 //! Moves a segment's tail into its file, and makes the file durable.
 
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use klamm_runtime::{Advice, BLOCK_BYTES, Durability, File};
 
@@ -9,11 +10,13 @@ use crate::error::Result;
 use crate::names::FileKind;
 use crate::options::{KIB, MIB};
 
-/// Space is reserved ahead by as much as this process has written to the segment, within these
-/// limits. A write that extends its file is slower, and a synchronous one more so.
+/// A write that extends its file is slower, and a synchronous one more so. Space is reserved ahead
+/// for this long at the segment's rate, within the limits below.
+const ALLOCATION_SPAN: Duration = Duration::from_secs(10);
 const MIN_ALLOCATION_BYTES: u64 = 32 * KIB;
 const MAX_ALLOCATION_BYTES: u64 = 128 * MIB;
-const ALLOCATION_GROWTH: u64 = 3;
+/// As a multiple of the bytes from which the rate was measured.
+const ALLOCATION_GROWTH: f64 = 4.0;
 
 impl Segment {
     /// The caller holds the file turn.
@@ -99,18 +102,23 @@ impl Segment {
     }
 
     async fn allocate(&self, file: &File, end: u64) -> Result<()> {
+        let mut until = end.next_multiple_of(BLOCK_BYTES as u64);
         let (from, ahead) = {
-            let state = self.state.borrow();
+            let state = &mut *self.state.borrow_mut();
+            if until <= state.allocated {
+                return Ok(());
+            }
+            let now = self.disk().core.now();
+            let (earlier_end, then) = std::mem::replace(&mut state.last_growth, (end, now));
+            let growth = ALLOCATION_SPAN
+                .div_duration_f64(now - then)
+                .min(ALLOCATION_GROWTH);
             let ahead = match state.phase {
-                Phase::Active => ALLOCATION_GROWTH * (end - state.inherited),
+                Phase::Active => (growth * (end - earlier_end) as f64) as u64,
                 _ => 0,
             };
             (state.allocated, ahead.min(MAX_ALLOCATION_BYTES))
         };
-        let mut until = end.next_multiple_of(BLOCK_BYTES as u64);
-        if until <= from {
-            return Ok(());
-        }
         if ahead >= MIN_ALLOCATION_BYTES && !self.disk().is_full() {
             until = (end + ahead).next_multiple_of(BLOCK_BYTES as u64);
             let allocate = async || file.allocate(from, until - from).await;
@@ -121,6 +129,30 @@ impl Segment {
                 .await?;
         }
         self.state.borrow_mut().allocated = until;
+        Ok(())
+    }
+
+    /// Whether it has gone idle with space reserved ahead.
+    pub fn has_idle_allocation(&self) -> bool {
+        let state = self.state.borrow();
+        let needed = state.written.next_multiple_of(BLOCK_BYTES as u64);
+        state.phase == Phase::Active && state.tail.is_none() && state.allocated > needed
+    }
+
+    pub async fn free_idle_allocation(&self) -> Result<()> {
+        let _turn = self.file_turn.take().await;
+        if self.has_idle_allocation() {
+            let needed = self
+                .state
+                .borrow()
+                .written
+                .next_multiple_of(BLOCK_BYTES as u64);
+            let file = self.writer().await?;
+            self.disk()
+                .cut(&self.path(FileKind::Log), &file, needed)
+                .await?;
+            self.state.borrow_mut().allocated = needed;
+        }
         Ok(())
     }
 

@@ -79,6 +79,29 @@ fn idle_logs_hold_no_descriptor() {
 }
 
 #[test]
+fn space_is_reserved_by_the_rate_and_given_back_when_idle() {
+    each_rig(|rig| {
+        rig.run(PowerLoss, async |life| {
+            let log = life.create(0, LogConfig::default()).await;
+            let spare = || {
+                let length = life.machine.disk().read(segment(0)).unwrap().len();
+                length - log.durable_bytes() as usize
+            };
+            life.write(&log, &"A".repeat(30), LARGE).await;
+            assert!(spare() > LARGE);
+            life.core.sleep(A_WHILE).await;
+            assert!(spare() < 4096);
+            for _ in 0..30 {
+                life.core.sleep(Duration::from_secs(4)).await;
+                life.write(&log, "B", LARGE).await;
+                assert!(spare() < 3 * LARGE);
+            }
+        });
+        assert_eq!(rig.recovered(0), "A".repeat(30) + &"B".repeat(30));
+    });
+}
+
+#[test]
 fn retention_by_time_empties_a_log_and_removes_its_files() {
     each_rig(|rig| {
         rig.run(PowerLoss, async |life| {

@@ -4,6 +4,7 @@ use bytes::{Buf, BufMut};
 
 use crate::codec::{Decoded, Envelope};
 use crate::disk::Disk;
+use crate::draft::Draft;
 use crate::error::{Result, StorageError};
 use crate::journal::{Cursor, ReplayStart};
 use crate::log_state::LogState;
@@ -45,27 +46,23 @@ impl Checkpoint {
     }
 
     /// The start of a checkpoint, to which the logs' encoded states are appended.
-    pub fn begin(replay: Option<ReplayStart>) -> Vec<u8> {
-        let mut out = ENVELOPE.begin();
+    pub fn begin(disk: &Disk, files: StoreFiles, replay: Option<ReplayStart>) -> Draft<'_> {
+        let mut draft = Draft::new(disk, &files.checkpoint(), &ENVELOPE);
+        let out = &mut draft.body;
         out.put_u8(replay.is_some().into());
         if let Some(replay) = replay {
             out.put_u64(replay.nonce);
-            replay
-                .cursors
-                .iter()
-                .for_each(|cursor| cursor.encode(&mut out));
+            replay.cursors.iter().for_each(|cursor| cursor.encode(out));
         }
-        out
-    }
-
-    pub async fn finish(disk: &Disk, files: StoreFiles, contents: Vec<u8>) -> Result<()> {
-        disk.replace(&files.checkpoint(), Envelope::finish(contents))
-            .await
+        draft
     }
 
     pub async fn write(&self, disk: &Disk, files: StoreFiles) -> Result<()> {
-        let mut contents = Self::begin(self.replay);
-        self.logs.iter().for_each(|log| log.encode(&mut contents));
-        Self::finish(disk, files, contents).await
+        let mut draft = Self::begin(disk, files, self.replay);
+        for log in &self.logs {
+            log.encode(&mut draft.body);
+            draft.spill().await?;
+        }
+        draft.finish().await.map(drop)
     }
 }

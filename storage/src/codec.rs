@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use bytes::{Buf, BufMut, Bytes, TryGetError};
+use bytes::{Buf, BufMut, TryGetError};
 
 use crate::error::{Result, StorageError};
 
@@ -57,11 +57,6 @@ pub(crate) struct Envelope {
 impl Envelope {
     pub fn begin(&self) -> Vec<u8> {
         [&self.magic[..], &self.version.to_be_bytes()].concat()
-    }
-
-    pub fn finish(mut contents: Vec<u8>) -> Bytes {
-        contents.put_u32(crc32c::crc32c(&contents));
-        contents.into()
     }
 
     pub fn open<T>(

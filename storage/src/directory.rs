@@ -14,6 +14,7 @@ use klamm_runtime::{Core, FileLock, OpenOptions};
 use crate::checkpoint_file::Checkpoint;
 use crate::codec::Envelope;
 use crate::disk::Disk;
+use crate::draft::Draft;
 use crate::error::{Result, StorageError};
 use crate::names::{DELETED_SUFFIX, StoreFiles, parse_directory_name, shard_of};
 use crate::options::StoreOptions;
@@ -58,10 +59,10 @@ impl Layout {
     }
 
     async fn write(self, disk: &Disk) -> Result<()> {
-        let mut contents = ENVELOPE.begin();
-        contents.put_u64(self.number);
-        contents.put_u32(self.shards as u32);
-        disk.replace(LAYOUT_FILE, Envelope::finish(contents)).await
+        let mut draft = Draft::new(disk, LAYOUT_FILE, &ENVELOPE);
+        draft.body.put_u64(self.number);
+        draft.body.put_u32(self.shards as u32);
+        draft.finish().await.map(drop)
     }
 }
 

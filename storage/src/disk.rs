@@ -299,17 +299,6 @@ impl Disk {
         Ok(file)
     }
 
-    /// Replaces a file in the root, atomically and durably.
-    pub async fn replace(&self, name: &str, contents: Bytes) -> Result<()> {
-        let temporary = self.root.join(format!("{name}.tmp"));
-        // A crash may have left this name on the very file that `name` leads to.
-        self.remove_file(&temporary).await?;
-        let file = self.write_file(&temporary, contents).await?;
-        self.sync(&temporary, &file).await?;
-        self.rename(&temporary, &self.root.join(name)).await?;
-        self.sync_directory(&self.root).await
-    }
-
     /// Whether `from` existed.
     pub async fn rename(&self, from: &Path, to: &Path) -> Result<bool> {
         let rename = async || self.core.rename(from, to).await;

@@ -8,6 +8,7 @@ mod checkpoint_file;
 mod codec;
 mod directory;
 mod disk;
+mod draft;
 mod epochs;
 mod error;
 mod journal;

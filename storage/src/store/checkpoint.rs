@@ -5,6 +5,7 @@
 
 use std::rc::Rc;
 
+use futures_util::lock::Mutex;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use klamm_runtime::Instant;
 
@@ -83,23 +84,22 @@ impl Shared {
         concurrency: usize,
     ) -> Result<()> {
         self.pace.begin_checkpoint();
-        let mut contents = Checkpoint::begin(replay);
-        let mut recorded: Vec<(Log, Recorded)> = Vec::new();
-        let mut states = stream::iter(self.logs())
-            .map(|log| async move {
-                self.core().yield_if_needed().await;
-                log.checkpoint().await.map(|state| (log, state))
-            })
-            .buffer_unordered(concurrency);
-        while let Some((log, state)) = states.try_next().await? {
+        let draft = Mutex::new(Checkpoint::begin(self.disk(), self.files, replay));
+        let record = async |log: Log| {
+            self.core().yield_if_needed().await;
+            let Some(mut state) = log.checkpoint().await? else {
+                return Ok(None);
+            };
             self.resume_commits();
-            if let Some(mut state) = state {
-                contents.extend(std::mem::take(&mut state.encoded));
-                recorded.push((log, state));
-            }
-        }
-        let file_bytes = contents.len() as u64;
-        Checkpoint::finish(self.disk(), self.files, contents).await?;
+            let mut draft = draft.lock().await;
+            draft.body.extend(std::mem::take(&mut state.encoded));
+            draft.spill().await?;
+            Ok(Some((log, state)))
+        };
+        let states = stream::iter(self.logs()).map(record).buffer_unordered(concurrency);
+        let recorded: Result<Vec<Option<(Log, Recorded)>>> = states.try_collect().await;
+        let recorded = recorded?;
+        let file_bytes = draft.into_inner().finish().await?;
 
         self.pace.finish_checkpoint(file_bytes);
         self.resume_commits();
@@ -110,7 +110,7 @@ impl Shared {
                 .release(self.disk(), cursor, spare_bytes)
                 .await?;
         }
-        for (log, state) in recorded {
+        for (log, state) in recorded.into_iter().flatten() {
             log.checkpoint_finished(&state).await?;
         }
         Ok(())

@@ -236,6 +236,31 @@ fn an_interrupted_roll_or_checkpoint_loses_nothing_acknowledged() {
 }
 
 #[test]
+fn a_checkpoint_of_several_pieces_is_replaced_whole_or_not_at_all() {
+    let batch = |id| checked(Builder::new().producer(id, 0, 0).push(1, None, None));
+    each_crash_point(|rig, point, crash| {
+        let finished = rig.try_run(async move |life| {
+            for partition in 0..3 {
+                let log = life.create(partition, LogConfig::default()).await;
+                (0..3000).for_each(|id| drop(log.append(&batch(id), 1)));
+                life.acknowledged(&log).await.unwrap();
+            }
+            life.machine.crash_after(3 * point, crash);
+            life.core.sleep(A_WHILE).await;
+        });
+        rig.machine.crash(crash);
+        rig.run(crash, async move |life| {
+            for partition in 0..3 {
+                assert!(life.log(partition).append(&batch(2999), 1).unwrap().duplicate);
+            }
+        });
+        let checkpoint = rig.machine.disk().read(&rig.files(ROOT, ".checkpoint")[0]);
+        assert!(checkpoint.unwrap().len() > 300_000);
+        finished.is_none()
+    });
+}
+
+#[test]
 fn producers_and_epochs_survive_by_journal_checkpoint_and_clean_stop() {
     let batch = |sequence| checked(Builder::new().producer(7, 0, sequence).push(1, None, None));
     for ending in ["journal", "checkpoint", "clean stop"] {

@@ -19,6 +19,7 @@ use crate::error::{Result, StorageError};
 use crate::names::{DELETED_SUFFIX, StoreFiles, parse_directory_name, shard_of};
 use crate::options::StoreOptions;
 use crate::recovery::{recover, repair};
+use crate::space::Space;
 
 const LOCK_FILE: &str = ".lock";
 const LAYOUT_FILE: &str = "klamm.layout";
@@ -42,6 +43,11 @@ impl Layout {
             layout: self.number,
             shard,
         }
+    }
+
+    fn space(self, root: &Path) -> Arc<Space> {
+        let reserves = (0..self.shards).map(|shard| root.join(self.files(shard).reserve()));
+        Arc::new(Space::new(reserves.collect()))
     }
 
     async fn read(disk: &Disk) -> Result<Option<Self>> {
@@ -70,6 +76,7 @@ struct Inner {
     path: PathBuf,
     options: StoreOptions,
     layout: Layout,
+    space: Arc<Space>,
     holds_logs: bool,
     _lock: FileLock,
 }
@@ -86,13 +93,14 @@ impl LogDirectory {
         shards: usize,
         mut options: StoreOptions,
     ) -> Result<Self> {
-        let mut disk = Disk::new(core, path, false, None);
+        let mut disk = Disk::new(core, path, false, Arc::default());
         create_all(&disk, path).await?;
         let (lock, found) = claim(&disk).await?;
         options.direct = options.direct && accepts_direct(&disk, found.is_some()).await?;
         disk.direct = options.direct;
 
         let mut layout = found.unwrap_or_default();
+        disk.space = layout.space(path);
         if layout.shards != shards {
             layout = change_layout(&disk, layout, shards).await?;
         }
@@ -112,6 +120,7 @@ impl LogDirectory {
         }
         let path = path.to_owned();
         Ok(Self(Arc::new(Inner {
+            space: layout.space(&path),
             path,
             options,
             layout,
@@ -124,12 +133,13 @@ impl LogDirectory {
     /// a line to `report` for each thing given up, also if it fails later.
     pub async fn repair(core: &Core, path: &Path, report: &mut Vec<String>) -> Result<()> {
         // Through the page cache, which every file system takes.
-        let disk = Disk::new(core, path, false, None);
+        let mut disk = Disk::new(core, path, false, Arc::default());
         if Layout::read(&disk).await?.is_none() {
             return Err(StorageError::refused(path, "it holds no data of Klamm's"));
         }
         let (_lock, layout) = claim(&disk).await?;
         let layout = layout.unwrap_or_default();
+        disk.space = layout.space(path);
         for shard in 0..layout.shards {
             repair(&disk, layout.files(shard), layout.shards, report).await?;
         }
@@ -143,6 +153,10 @@ impl LogDirectory {
     /// Whether it had any partition's directory when it was opened.
     pub fn holds_logs(&self) -> bool {
         self.0.holds_logs
+    }
+
+    pub(crate) fn space(&self) -> Arc<Space> {
+        Arc::clone(&self.0.space)
     }
 
     pub(crate) fn options(&self) -> &StoreOptions {

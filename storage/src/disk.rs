@@ -1,21 +1,21 @@
 //! One store's way to its log directory, and the policy for errors there.
 //!
-//! A full disk gives up the reserve, refuses new records and retries. Any other error, and any
+//! A full disk gives up the reserves, refuses new records and retries. Any other error, and any
 //! failed sync, is final: the kernel may have dropped the pages, so nothing can be promised again
 //! before recovery has run.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use klamm_runtime::local::Signal;
-use klamm_runtime::{
-    Advice, BLOCK_BYTES, Core, DirectoryEntry, Durability, File, Instant, OpenOptions,
-};
+use klamm_runtime::{Advice, BLOCK_BYTES, Core, DirectoryEntry, Durability, File, OpenOptions};
 
 use crate::error::{Result, StorageError};
+use crate::space::Space;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
@@ -30,29 +30,22 @@ pub(crate) struct Disk {
     pub trouble: Signal,
     /// Notified when a write or a checkpoint has finished, or none ever will.
     pub progress: Signal,
-    reserve: Option<PathBuf>,
+    pub space: Arc<Space>,
     /// Whether operations wait for space. Starting and stopping do not.
     patient: Cell<bool>,
-    full: Cell<bool>,
-    /// When it last stopped being full.
-    freed: Cell<Option<Instant>>,
-    waiting_for_space: Cell<usize>,
     failure: RefCell<Option<StorageError>>,
 }
 
 impl Disk {
-    pub fn new(core: &Core, root: &Path, direct: bool, reserve: Option<String>) -> Self {
+    pub fn new(core: &Core, root: &Path, direct: bool, space: Arc<Space>) -> Self {
         Self {
             core: core.clone(),
             root: root.to_owned(),
             direct,
             trouble: Signal::default(),
             progress: Signal::default(),
-            reserve: reserve.map(|name| root.join(name)),
+            space,
             patient: Cell::new(false),
-            full: Cell::new(false),
-            freed: Cell::new(None),
-            waiting_for_space: Cell::new(0),
             failure: RefCell::new(None),
         }
     }
@@ -68,14 +61,6 @@ impl Disk {
 
     pub fn set_patient(&self, patient: bool) {
         self.patient.set(patient);
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.full.get()
-    }
-
-    pub fn was_full_within(&self, span: Duration) -> bool {
-        (self.freed.get()).is_some_and(|freed| self.core.now() - freed < span)
     }
 
     pub fn check(&self) -> Result<()> {
@@ -120,14 +105,13 @@ impl Disk {
             if !passing || !(first_try || self.patient.get()) {
                 return Err(self.fail(StorageError::io(path, &error)));
             }
-            self.waiting_for_space.update(|count| count + 1);
+            let _waiting = self.space.wait();
             if full {
-                self.release_reserve().await;
+                self.release_reserves().await;
             }
             if !first_try {
                 self.core.sleep(RETRY_PAUSE).await;
             }
-            self.waiting_for_space.update(|count| count - 1);
             first_try = false;
         }
     }
@@ -156,51 +140,10 @@ impl Disk {
             let done = self.run_unless(ErrorKind::StorageFull, path, operation);
             match done.await? {
                 Some(value) => return Ok(value),
-                None => self.release_reserve().await,
+                None => self.release_reserves().await,
             }
         }
         Err(StorageError::Full)
-    }
-
-    async fn release_reserve(&self) {
-        if !self.full.replace(true) {
-            tracing::warn!(
-                "{:?} is full: refusing records until there is space",
-                self.root
-            );
-            self.trouble.notify();
-        }
-        if let Some(path) = &self.reserve {
-            // Whether it was there or not, the retry shows whether there is space.
-            let _ = self.core.remove_file(path).await;
-        }
-    }
-
-    /// Takes the reserve, and takes records again if that works with some room to spare.
-    pub async fn take_reserve(&self, bytes: u64) -> Result<()> {
-        let Some(path) = self
-            .reserve
-            .as_ref()
-            .filter(|_| self.waiting_for_space.get() == 0)
-        else {
-            return Ok(());
-        };
-        let take = async || {
-            let file = self.core.open(path, OpenOptions::CREATE).await?;
-            file.allocate(0, bytes + bytes / 4 + 1).await?;
-            file.set_length(bytes).await
-        };
-        if self
-            .run_unless(ErrorKind::StorageFull, path, take)
-            .await?
-            .is_none()
-        {
-            self.release_reserve().await;
-        } else if self.waiting_for_space.get() == 0 && self.full.replace(false) {
-            self.freed.set(Some(self.core.now()));
-            tracing::info!("{:?} has space again", self.root);
-        }
-        Ok(())
     }
 
     pub async fn create(&self, path: &Path, direct: bool) -> Result<File> {

@@ -46,7 +46,10 @@ impl<'a> Draft<'a> {
             self.checksum = crc32c::crc32c_append(self.checksum, &self.body);
             let start = self.written_bytes;
             let file = self.write_body().await?;
-            let write_back = async || file.advise(Advice::WriteBack(start..self.written_bytes)).await;
+            let write_back = async || {
+                file.advise(Advice::WriteBack(start..self.written_bytes))
+                    .await
+            };
             self.disk.run(&self.temporary, write_back).await?;
         }
         Ok(())
@@ -64,13 +67,21 @@ impl<'a> Draft<'a> {
         };
         let (piece, position) = (std::mem::take(&mut self.body), self.written_bytes);
         self.written_bytes += piece.len() as u64;
-        disk.write(path, &file, position, vec![piece.into()], Durability::Unsynced).await?;
+        disk.write(
+            path,
+            &file,
+            position,
+            vec![piece.into()],
+            Durability::Unsynced,
+        )
+        .await?;
         Ok(file)
     }
 
     /// Ends the file with its checksum and puts it in place. Gives its size.
     pub async fn finish(mut self) -> Result<u64> {
-        self.body.put_u32(crc32c::crc32c_append(self.checksum, &self.body));
+        self.body
+            .put_u32(crc32c::crc32c_append(self.checksum, &self.body));
         let file = self.write_body().await?;
         self.disk.sync(&self.temporary, &file).await?;
         self.disk.rename(&self.temporary, &self.path).await?;

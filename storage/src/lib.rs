@@ -20,6 +20,7 @@ mod producers;
 mod recovery;
 mod rope;
 mod segment;
+mod space;
 mod store;
 
 pub use directory::LogDirectory;

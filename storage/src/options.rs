@@ -28,7 +28,7 @@ pub struct StoreOptions {
     pub bypass_bytes: Option<u64>,
     /// The size of the first journal file. Later ones grow to 16 times this.
     pub journal_file_bytes: u64,
-    /// Space held back, and given up when the disk fills.
+    /// Space held back besides that for journaled records, and given up when the disk fills.
     pub reserve_bytes: u64,
 }
 

@@ -51,14 +51,18 @@ impl Producer {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Producers(IndexMap<i64, Producer, RandomState>);
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Producers {
+    by_id: IndexMap<i64, Producer, RandomState>,
+    /// No producer was last seen before this, so most looks for expired ones need no walk.
+    seen_since_ms: i64,
+}
 
 impl Producers {
     /// `None` for a batch that may be appended, or where it already is.
     pub fn check(&self, header: &Header) -> Result<Option<Written>, AppendError> {
         // A producer that is unknown here may have expired, so it starts at any sequence.
-        let Some(producer) = self.0.get(&header.producer_id) else {
+        let Some(producer) = self.by_id.get(&header.producer_id) else {
             return Ok(None);
         };
         if header.producer_epoch < producer.epoch {
@@ -89,7 +93,7 @@ impl Producers {
     }
 
     pub fn knows(&self, producer_id: i64) -> bool {
-        self.0.contains_key(&producer_id)
+        self.by_id.contains_key(&producer_id)
     }
 
     /// Notes a batch that is in the log, at the offsets in its header.
@@ -97,12 +101,13 @@ impl Producers {
         if header.producer_id < 0 {
             return;
         }
-        let producer = self.0.entry(header.producer_id).or_default();
+        let producer = self.by_id.entry(header.producer_id).or_default();
         if producer.epoch != header.producer_epoch {
             *producer = Producer::default();
             producer.epoch = header.producer_epoch;
         }
         producer.seen_ms = now_ms;
+        self.seen_since_ms = self.seen_since_ms.min(now_ms);
         producer.push(Written {
             base_offset: header.base_offset,
             max_timestamp: header.max_timestamp,
@@ -112,29 +117,39 @@ impl Producers {
     }
 
     pub fn forget_unseen_since(&mut self, time_ms: i64) {
-        self.0.retain(|_, producer| producer.seen_ms > time_ms);
-        self.0.shrink_to(2 * self.0.len());
+        if time_ms < self.seen_since_ms {
+            return;
+        }
+        self.by_id.retain(|_, producer| producer.seen_ms > time_ms);
+        self.by_id.shrink_to(2 * self.by_id.len());
+        let times = self.by_id.values().map(|producer| producer.seen_ms);
+        self.seen_since_ms = times.min().unwrap_or(i64::MAX);
     }
 
     /// Keeps the batches below `end_offset`, and takes from `rebuilt`, the state at that offset,
     /// each producer of which it knows more.
     pub fn truncate_to(&mut self, end_offset: i64, rebuilt: Self) {
-        for producer in self.0.values_mut() {
+        for producer in self.by_id.values_mut() {
             let batches = producer.batches();
             let cut = batches.partition_point(|written| written.base_offset >= end_offset);
             producer.batches.rotate_left(cut);
             producer.count -= cut as u8;
         }
-        for (id, older) in rebuilt.0 {
-            if let Some(producer) = self.0.get_mut(&id).filter(|kept| kept.count < older.count) {
+        for (id, older) in rebuilt.by_id {
+            if let Some(producer) = self
+                .by_id
+                .get_mut(&id)
+                .filter(|kept| kept.count < older.count)
+            {
                 *producer = older;
             }
         }
-        self.0.retain(|_, producer| producer.count > 0);
+        self.by_id.retain(|_, producer| producer.count > 0);
+        self.seen_since_ms = 0;
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        put_list(out, self.0.iter(), |out, (id, producer)| {
+        put_list(out, self.by_id.iter(), |out, (id, producer)| {
             out.put_i64(*id);
             out.put_i16(producer.epoch);
             out.put_i64(producer.seen_ms);
@@ -165,13 +180,16 @@ impl Producers {
             }
             Ok((id, producer))
         };
-        get_list(input, producer).map(Self)
+        get_list(input, producer).map(|by_id| Self {
+            by_id,
+            seen_since_ms: 0,
+        })
     }
 
     /// Kafka's `.snapshot` file, which holds only each producer's newest batch.
     pub fn to_snapshot(&self) -> Bytes {
         let mut out = vec![0; SNAPSHOT_PREFIX_BYTES];
-        put_list(&mut out, self.0.iter(), |out, (id, producer)| {
+        put_list(&mut out, self.by_id.iter(), |out, (id, producer)| {
             let newest = &producer.batches[0];
             out.put_i64(*id);
             out.put_i16(producer.epoch);
@@ -212,7 +230,10 @@ impl Producers {
             let _transaction = (input.try_get_i32()?, input.try_get_i64()?);
             Ok((id, producer))
         };
-        get_list(&mut input, producer).map(Self)
+        get_list(&mut input, producer).map(|by_id| Self {
+            by_id,
+            seen_since_ms: 0,
+        })
     }
 }
 

@@ -225,16 +225,20 @@ impl<W> Journal<W> {
         Ok(file)
     }
 
-    /// Frees the files before `cursor`, which a durable checkpoint now holds, and removes those
-    /// beyond `spare_bytes`.
-    pub async fn release(&self, disk: &Disk, cursor: Cursor, spare_bytes: u64) -> Result<()> {
+    /// Frees the files before `cursor`, which a durable checkpoint now holds.
+    pub fn release(&self, cursor: Cursor) {
+        let state = &mut *self.state.borrow_mut();
+        let passed = state
+            .live
+            .iter()
+            .position(|file| file.number == cursor.file);
+        state.free.extend(state.live.drain(..passed.unwrap_or(0)));
+    }
+
+    /// Removes the free files beyond `spare_bytes`, but for one.
+    pub async fn trim(&self, disk: &Disk, spare_bytes: u64) -> Result<()> {
         let surplus = {
             let state = &mut *self.state.borrow_mut();
-            let passed = state
-                .live
-                .iter()
-                .position(|file| file.number == cursor.file);
-            state.free.extend(state.live.drain(..passed.unwrap_or(0)));
             // Keeps the newest, which are the largest and include the highest number.
             state
                 .free

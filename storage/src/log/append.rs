@@ -64,6 +64,7 @@ impl Log {
             && batch.header.base_sequence > 0
             && !state.facts.producers.knows(batch.header.producer_id);
         if store.disk().is_full() || may_overtake {
+            store.consider_reserve();
             return Err(StorageError::Full.into());
         }
 

@@ -96,19 +96,24 @@ impl Shared {
             draft.spill().await?;
             Ok(Some((log, state)))
         };
-        let states = stream::iter(self.logs()).map(record).buffer_unordered(concurrency);
+        let states = stream::iter(self.logs())
+            .map(record)
+            .buffer_unordered(concurrency);
         let recorded: Result<Vec<Option<(Log, Recorded)>>> = states.try_collect().await;
         let recorded = recorded?;
         let file_bytes = draft.into_inner().finish().await?;
 
         self.pace.finish_checkpoint(file_bytes);
         self.resume_commits();
-        let spare_bytes = self.pace.checkpoint_bytes().saturating_mul(2);
+        self.consider_reserve();
+        let spare_bytes = match self.disk().is_full() {
+            true => 0,
+            false => self.pace.checkpoint_bytes().saturating_mul(2),
+        };
         let cursors = replay.into_iter().flat_map(|replay| replay.cursors);
         for (lane, cursor) in self.lanes.iter().zip(cursors) {
-            lane.journal
-                .release(self.disk(), cursor, spare_bytes)
-                .await?;
+            lane.journal.release(cursor);
+            lane.journal.trim(self.disk(), spare_bytes).await?;
         }
         for (log, state) in recorded.into_iter().flatten() {
             log.checkpoint_finished(&state).await?;

@@ -110,6 +110,7 @@ impl Shared {
                 self.send_promises();
             }
 
+            self.consider_reserve();
             let started = self.core().now();
             if let Some(finished) = lane.journal.write_next(disk).await? {
                 if kind == JournalKind::Synced {

@@ -27,6 +27,7 @@ use crate::options::{LogConfig, StoreOptions};
 use crate::recovery::{self, CONCURRENT_LOGS};
 use crate::rope::Gauge;
 use crate::segment::Resources;
+use crate::space::Reserve;
 
 /// Things to do, and the way to wake whoever does them.
 struct Worklist<T> {
@@ -75,6 +76,7 @@ pub(crate) struct Shared {
     options: StoreOptions,
     files: StoreFiles,
     nonce: u64,
+    reserve: Reserve,
     /// By [`JournalKind`].
     lanes: [Lane; 2],
     logs: RefCell<BTreeMap<u64, Log>>,
@@ -103,12 +105,7 @@ impl Store {
     /// Recovers the shard's logs.
     pub async fn open(core: &Core, directory: &LogDirectory, shard: usize) -> Result<Self> {
         let (options, files) = (directory.options().clone(), directory.files(shard));
-        let disk = Disk::new(
-            core,
-            directory.path(),
-            options.direct,
-            Some(files.reserve()),
-        );
+        let disk = Disk::new(core, directory.path(), options.direct, directory.space());
         let logs = recovery::recover(&disk, files).await?;
 
         let nonce = core.random();
@@ -139,6 +136,7 @@ impl Store {
             options,
             files,
             nonce,
+            reserve: Reserve::new(shard),
             lanes,
             logs: RefCell::default(),
             last_log_id: Cell::new(checkpoint.logs.iter().map(|log| log.id).max().unwrap_or(0)),
@@ -263,6 +261,7 @@ impl Shared {
     }
 
     fn abandon_work(&self) {
+        self.reserve.set_laden(self.disk(), false);
         for lane in &self.lanes {
             lane.abandon();
         }

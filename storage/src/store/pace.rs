@@ -27,6 +27,8 @@ const MAX_CHECKPOINT_BYTES: u64 = 1024 * MIB;
 const JOURNAL_BYTES_PER_CHECKPOINT_BYTE: u64 = 16;
 /// Recovery only reads bytes that skipped the journal, so they count for less.
 const BYPASSED_BYTES_PER_JOURNAL_BYTE: u64 = 4;
+/// A block for each of a log's files.
+const OVERHEAD_BYTES_PER_LOG: u64 = 6 * BLOCK_BYTES as u64;
 const LOGS_PER_INTERVAL: u64 = 1000;
 /// How much sooner a checkpoint comes when segments wait for it to be removed.
 const HASTE: u32 = 15;
@@ -56,6 +58,7 @@ pub(crate) struct Pace {
     round_bytes: Cell<u64>,
     round_started: Cell<Option<Instant>>,
     hasty: Cell<bool>,
+    demanded: Cell<bool>,
     checkpoint_file_bytes: Cell<u64>,
 }
 
@@ -73,6 +76,7 @@ impl Pace {
             round_bytes: Cell::new(0),
             round_started: Cell::new(None),
             hasty: Cell::new(false),
+            demanded: Cell::new(false),
             checkpoint_file_bytes: Cell::new(0),
         };
         pace.set_active_logs([0; 2]);
@@ -169,6 +173,16 @@ impl Pace {
         self.hasty.set(true);
     }
 
+    /// Has the next checkpoint start at once, if there are bytes for it to write.
+    pub(super) fn demand_checkpoint(&self, behind_bytes: usize) {
+        self.demanded.set(behind_bytes > 0);
+    }
+
+    /// The disk space that a checkpoint needs besides the records.
+    pub(super) fn checkpoint_overhead_bytes(&self) -> u64 {
+        self.checkpoint_file_bytes.get() + self.active_logs() * OVERHEAD_BYTES_PER_LOG
+    }
+
     /// When the next checkpoint should start, if there is anything to record.
     pub(super) fn checkpoint_due(&self, behind_bytes: usize, now: Instant) -> Option<Instant> {
         if self.round_bytes.get() == 0 && !self.hasty.get() && behind_bytes == 0 {
@@ -178,6 +192,7 @@ impl Pace {
         self.round_started.set(Some(started));
         if self.unrecorded_bytes.get() >= self.checkpoint_bytes()
             || behind_bytes > self.options.tail_bytes
+            || self.demanded.get()
         {
             return Some(started);
         }
@@ -195,6 +210,7 @@ impl Pace {
         self.round_bytes.set(0);
         self.round_started.set(None);
         self.hasty.set(false);
+        self.demanded.set(false);
     }
 
     pub(super) fn finish_checkpoint(&self, file_bytes: u64) {

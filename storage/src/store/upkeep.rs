@@ -9,11 +9,14 @@ use klamm_runtime::release_spare_buffers;
 use super::Shared;
 use crate::error::Result;
 use crate::log::Log;
+use crate::options::MIB;
 
 /// Logs that write behind at once. Few, so that the journal's writes do not queue behind theirs.
 const UPKEEP_TASKS: usize = 4;
 /// A log is idle after one to two of these without use.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+/// Enough for a light load to come back to blocks that have been written before.
+const IDLE_SPARE_JOURNAL_BYTES: u64 = 64 * MIB;
 const SPACE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Shared {
@@ -77,7 +80,34 @@ impl Shared {
                 }
                 self.core().yield_if_needed().await;
             }
-            release_spare_buffers(self.warm.len() == 0);
+            self.consider_reserve();
+            let is_idle = self.warm.len() == 0;
+            release_spare_buffers(is_idle);
+            for lane in self.lanes.iter().filter(|_| is_idle) {
+                lane.journal
+                    .trim(self.disk(), IDLE_SPARE_JOURNAL_BYTES)
+                    .await?;
+            }
+        }
+    }
+
+    /// The reserve's new size, if it no longer suits the bytes that wait for their segments.
+    fn reserve_change(&self) -> Option<u64> {
+        let base = self.options.reserve_bytes;
+        let needed =
+            self.resources.behind_bytes.get() as u64 + self.pace.checkpoint_overhead_bytes();
+        let (held, wanted) = (self.reserve.bytes(self.disk()), base + needed + needed / 4);
+        let suits = (base / 2 + needed..=4 * wanted).contains(&held) && !self.disk().is_full();
+        (!suits && !self.closing.get()).then_some(wanted)
+    }
+
+    /// Also how a store finds out that another has met a full disk.
+    pub fn consider_reserve(&self) {
+        let behind_bytes = self.resources.behind_bytes.get() as u64;
+        let is_laden = behind_bytes > self.options.reserve_bytes / 4 && self.disk().check().is_ok();
+        self.reserve.set_laden(self.disk(), is_laden);
+        if self.reserve_change().is_some() {
+            self.disk().trouble.notify();
         }
     }
 
@@ -85,11 +115,18 @@ impl Shared {
     async fn watch_space(&self) -> Result<()> {
         let disk = self.disk();
         loop {
-            if !self.closing.get() {
-                disk.take_reserve(self.options.reserve_bytes).await?;
+            if let Some(bytes) = self.reserve_change() {
+                self.reserve.resize(disk, bytes).await?;
             }
-            disk.wait_until(&disk.trouble, || disk.is_full()).await?;
-            self.core().sleep(SPACE_CHECK_INTERVAL).await;
+            disk.wait_until(&disk.trouble, || self.reserve_change().is_some())
+                .await?;
+            if disk.is_full() {
+                // The space that has just been given up is for this.
+                self.pace
+                    .demand_checkpoint(self.resources.behind_bytes.get());
+                self.consider_checkpoint();
+                self.core().sleep(SPACE_CHECK_INTERVAL).await;
+            }
         }
     }
 }

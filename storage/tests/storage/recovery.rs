@@ -251,7 +251,12 @@ fn a_checkpoint_of_several_pieces_is_replaced_whole_or_not_at_all() {
         rig.machine.crash(crash);
         rig.run(crash, async move |life| {
             for partition in 0..3 {
-                assert!(life.log(partition).append(&batch(2999), 1).unwrap().duplicate);
+                assert!(
+                    life.log(partition)
+                        .append(&batch(2999), 1)
+                        .unwrap()
+                        .duplicate
+                );
             }
         });
         let checkpoint = rig.machine.disk().read(&rig.files(ROOT, ".checkpoint")[0]);

@@ -61,6 +61,40 @@ fn a_full_disk_refuses_a_new_log_and_no_batch_overtakes_a_refused_one() {
 }
 
 #[test]
+fn a_disk_filled_through_many_logs_and_shards_still_lets_the_node_start() {
+    each_rig(|rig| {
+        rig.shards = 2;
+        rig.options.bypass_bytes = Some(u64::MAX);
+        rig.machine.disk().set_free_bytes(Some(12 << 20));
+        let rounds = rig.run(Kill, async |life| {
+            let mut logs = Vec::new();
+            for partition in 0..20 {
+                logs.push(life.create(partition, LogConfig::default()).await);
+            }
+            let mut rounds = 0;
+            while logs
+                .iter()
+                .all(|log| log.append(&life.batch('a', 5000), 0).is_ok())
+            {
+                for log in &logs {
+                    life.acknowledged(log).await.unwrap();
+                }
+                rounds += 1;
+            }
+            rounds
+        });
+        // Far more than the fixed part of the reserves is in the journals alone.
+        assert!(rounds * 20 * 5000 > 2 << 20);
+        rig.run_and_stop(async move |life| {
+            for partition in 0..20 {
+                assert!(life.log(partition).durable_offset() >= rounds as i64);
+            }
+            life.log(0).delete().await.unwrap();
+        });
+    });
+}
+
+#[test]
 fn idle_logs_hold_no_descriptor() {
     Rig::new(0).run(Kill, async |life| {
         let disk = life.machine.disk();

@@ -14,12 +14,28 @@ const MAX_RATIO: usize = 16;
 /// The records must fit in a batch once decompressed, with room for a rewrite to lengthen them.
 const MAX_INFLATED_BYTES: usize = 512 * 1024 * 1024;
 
-/// Depends on the batch alone, so what was accepted stays readable when settings change.
-fn inflated_limit_bytes(header: &Header) -> usize {
-    header
-        .size_bytes
-        .saturating_mul(MAX_RATIO)
-        .clamp(BASE_INFLATED_BYTES, MAX_INFLATED_BYTES)
+/// How far a compressed batch, and each of its records, may inflate.
+#[derive(Clone, Copy)]
+pub(super) struct Bounds {
+    inflated_bytes: usize,
+    record_bytes: usize,
+}
+
+impl Bounds {
+    /// For a batch that was accepted. Rewriting it may have made it smaller and its records longer,
+    /// so the bounds that it came in under cannot be worked out again.
+    pub const ACCEPTED: Self = Self {
+        inflated_bytes: i32::MAX as usize,
+        record_bytes: usize::MAX,
+    };
+
+    pub fn as_sent(header: &Header, record_bytes: usize) -> Self {
+        let inflated_bytes = header.size_bytes.saturating_mul(MAX_RATIO);
+        Self {
+            inflated_bytes: inflated_bytes.clamp(BASE_INFLATED_BYTES, MAX_INFLATED_BYTES),
+            record_bytes,
+        }
+    }
 }
 
 /// The records of the batch that `bytes` starts with, all decompressed at once if they need it.
@@ -33,7 +49,7 @@ pub fn records<'a>(
     let plain = match header.codec().ok_or(BatchError::UnknownCodec)? {
         Codec::None => payload,
         codec => decompressor
-            .open(codec, payload, inflated_limit_bytes(&header))?
+            .open(codec, payload, Bounds::ACCEPTED.inflated_bytes)?
             .read_to_end()?,
     };
     Ok(Records::new(header, plain))
@@ -52,7 +68,7 @@ pub fn first_at_or_after(
         &header,
         &batch[HEADER_BYTES..],
         &mut Decompressor::default(),
-        usize::MAX,
+        Bounds::ACCEPTED,
         |record| {
             if record.timestamp < timestamp || record.offset < min_offset {
                 return ControlFlow::Continue(());
@@ -72,7 +88,7 @@ pub fn max_timestamp_from(batch: &[u8], min_offset: i64) -> Result<i64, BatchErr
         &header,
         &batch[HEADER_BYTES..],
         &mut Decompressor::default(),
-        usize::MAX,
+        Bounds::ACCEPTED,
         |record| {
             if record.offset >= min_offset {
                 largest = largest.max(record.timestamp);
@@ -84,14 +100,13 @@ pub fn max_timestamp_from(batch: &[u8], min_offset: i64) -> Result<i64, BatchErr
 }
 
 /// Shows `visit` each record in `payload`, the bytes after `header`. Only a piece of a compressed
-/// batch, or one record if that is larger, is in memory at a time. `max_record_bytes` holds for
-/// compressed records only.
+/// batch, or one record if that is larger, is in memory at a time.
 #[inline]
 pub(super) fn scan(
     header: &Header,
     payload: &[u8],
     decompressor: &mut Decompressor,
-    max_record_bytes: usize,
+    bounds: Bounds,
     mut visit: impl FnMut(Record<'_>) -> ControlFlow<()>,
 ) -> Result<(), BatchError> {
     match header.codec().ok_or(BatchError::UnknownCodec)? {
@@ -104,8 +119,8 @@ pub(super) fn scan(
             Ok(())
         }
         codec => {
-            let stream = decompressor.open(codec, payload, inflated_limit_bytes(header))?;
-            let outcome = scan_stream(header, stream, max_record_bytes, visit);
+            let stream = decompressor.open(codec, payload, bounds.inflated_bytes)?;
+            let outcome = scan_stream(header, stream, bounds.record_bytes, visit);
             decompressor.trim();
             outcome
         }

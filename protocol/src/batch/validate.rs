@@ -8,7 +8,7 @@ use std::ops::{ControlFlow, RangeInclusive};
 use bytes::Bytes;
 
 use super::header::{LENGTH_AT, LOG_APPEND_TIME, MAGIC, MAGIC_AT, PREFIX_BYTES};
-use super::scan::scan;
+use super::scan::{Bounds, scan};
 use super::{BatchError, Builder, HEADER_BYTES, Header, NO_TIMESTAMP, checksum_holds};
 use crate::codec::{Codec, CodecError, Decompressor, Levels};
 use crate::{ErrorCode, varint};
@@ -262,7 +262,7 @@ impl Validator {
             header,
             payload,
             &mut self.decompressor,
-            limits.max_decompressed_record_bytes,
+            Bounds::as_sent(header, limits.max_decompressed_record_bytes),
             #[inline(always)]
             |record| {
                 let (index, timestamp) = (next_index, record.timestamp);
@@ -321,7 +321,7 @@ impl Validator {
             header,
             payload,
             &mut self.decompressor,
-            usize::MAX,
+            Bounds::ACCEPTED,
             |record| {
                 builder.push_record(&record);
                 ControlFlow::Continue(())

@@ -242,3 +242,19 @@ fn valid_records_stop_at_the_limit() {
         Some(ErrorCode::MessageTooLarge)
     );
 }
+
+#[test]
+fn a_batch_that_recompression_shrank_can_still_be_searched() {
+    let limits = Limits {
+        max_batch_bytes: 100 << 20,
+        codec: Some(Codec::Zstd),
+        ..Limits::default()
+    };
+    let mut builder = Builder::new();
+    builder.push(1, None, Some(&vec![0; 65 << 20]));
+    builder.push(2, None, None);
+    let stored = validate(builder.finish(), &limits).unwrap().bytes;
+    assert!(stored.len() < 1 << 20);
+    assert_eq!(batch::first_at_or_after(&stored, 2, 0), Ok(Some((1, 2))));
+    assert_eq!(batch::max_timestamp_from(&stored, 0), Ok(2));
+}

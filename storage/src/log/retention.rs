@@ -21,7 +21,7 @@ impl State {
                     .config
                     .retention_bytes
                     .is_some_and(|limit| total_bytes >= limit);
-            expired && summary.extent.size > 0 && summary.extent.end_offset <= below
+            expired && summary.extent.end_offset <= below
         })
         .last()
         .map(|summary| summary.extent.end_offset)

@@ -73,6 +73,24 @@ fn a_segment_shorter_than_was_synced_is_damage() {
 }
 
 #[test]
+fn retention_passes_a_segment_that_a_repair_emptied() {
+    let rig = stopped();
+    rig.flip(&segment(0), SMALL * 3 / 2);
+    rig.flip(&segment(3), SMALL / 2);
+    assert_repairs(&rig, "offsets 1 to 5 are lost", "a.....gh");
+    rig.run(Kill, async |life| {
+        let log = life.log(0);
+        log.configure(LogConfig {
+            retention_ms: Some(1000),
+            ..LogConfig::default()
+        });
+        life.core.sleep(A_WHILE).await;
+        log.enforce_retention(i64::MAX).await.unwrap();
+        assert_eq!(log.start_offset(), log.end_offset());
+    });
+}
+
+#[test]
 fn a_missing_segment_is_damage() {
     let rig = stopped();
     rig.machine.disk().remove(segment(3));

@@ -16,13 +16,14 @@ use crate::codec::Envelope;
 use crate::disk::Disk;
 use crate::draft::Draft;
 use crate::error::{Result, StorageError};
-use crate::names::{DELETED_SUFFIX, StoreFiles, parse_directory_name, shard_of};
+use crate::names::{StoreFiles, is_deleted_name, parse_directory_name, shard_of};
 use crate::options::StoreOptions;
 use crate::recovery::{recover, repair};
 use crate::space::Space;
 
 const LOCK_FILE: &str = ".lock";
 const LAYOUT_FILE: &str = "klamm.layout";
+const PROBE_FILE: &str = "klamm-probe";
 const KAFKA_IDENTITY_FILE: &str = "meta.properties";
 const METADATA_TOPIC: &str = "__cluster_metadata";
 
@@ -105,14 +106,14 @@ impl LogDirectory {
             layout = change_layout(&disk, layout, shards).await?;
         }
         let mut holds_logs = false;
-        let current = StoreFiles::layout_prefix(layout.number);
         for entry in disk.list(path).await? {
             let (name, entry_path) = (&entry.name, path.join(&entry.name));
             if !entry.is_directory {
-                if name.starts_with(StoreFiles::PREFIX) && !name.starts_with(&current) {
+                let is_outdated = StoreFiles::layout_of(name).is_some_and(|it| it != layout.number);
+                if is_outdated || name == PROBE_FILE {
                     disk.remove_file(&entry_path).await?;
                 }
-            } else if name.ends_with(DELETED_SUFFIX) {
+            } else if is_deleted_name(name) {
                 disk.remove_directory(&entry_path).await?;
             } else if let Some((topic, _)) = parse_directory_name(name) {
                 holds_logs |= topic != METADATA_TOPIC;
@@ -231,8 +232,8 @@ async fn accepts_direct(disk: &Disk, has_layout: bool) -> Result<bool> {
     // A restart must not need a new file, which a full disk would refuse. Nor can it use the lock
     // file: closing a descriptor of that would release some kinds of lock.
     let (name, options) = match has_layout {
-        true => (LAYOUT_FILE.to_owned(), OpenOptions::READ),
-        false => (format!("{}probe", StoreFiles::PREFIX), OpenOptions::CREATE),
+        true => (LAYOUT_FILE, OpenOptions::READ),
+        false => (PROBE_FILE, OpenOptions::CREATE),
     };
     let path = disk.root.join(name);
     let open = async || disk.core.open(&path, options.direct(true)).await;

@@ -11,6 +11,7 @@ const MAX_NAME_BYTES: usize = 255;
 
 pub(crate) const DELETED_SUFFIX: &str = "-delete";
 pub(crate) const STRAY_SUFFIX: &str = "-stray";
+pub(crate) const TEMPORARY_SUFFIX: &str = ".tmp";
 pub(crate) const TOPIC_ID_FILE: &str = "partition.metadata";
 /// What that file holds before the id.
 pub(crate) const TOPIC_ID_PREFIX: &str = "version: 0\ntopic_id: ";
@@ -54,6 +55,13 @@ impl LogName {
 pub(crate) fn parse_directory_name(name: &str) -> Option<(&str, i32)> {
     let (topic, partition) = name.rsplit_once('-')?;
     Some((topic, partition.parse().ok()?))
+}
+
+/// Whether [`LogName::retired_name`] gave this name to a deleted partition's directory.
+pub(crate) fn is_deleted_name(name: &str) -> bool {
+    let parts = name.strip_suffix(DELETED_SUFFIX);
+    let parts = parts.and_then(|rest| rest.rsplit_once('.'));
+    parts.is_some_and(|(_, unique)| Uuid::try_parse(unique).is_ok())
 }
 
 /// The files that are named after an offset.
@@ -104,15 +112,22 @@ pub(crate) struct StoreFiles {
 }
 
 impl StoreFiles {
-    /// What the names of all stores' files start with.
-    pub const PREFIX: &str = "klamm-";
-
-    pub fn layout_prefix(layout: u64) -> String {
-        format!("{}{layout}-", Self::PREFIX)
+    /// The layout that a file belongs to, if it is any store's.
+    pub fn layout_of(name: &str) -> Option<u64> {
+        let (layout, rest) = name.strip_prefix("klamm-")?.split_once("-shard")?;
+        let files = Self {
+            layout: layout.parse().ok()?,
+            shard: rest.split(['.', '-']).next()?.parse().ok()?,
+        };
+        let is_journal = |kind| files.journal_number(kind, name).is_some();
+        let is_own = name.trim_end_matches(TEMPORARY_SUFFIX) == files.checkpoint()
+            || name == files.reserve()
+            || JournalKind::ALL.into_iter().any(is_journal);
+        is_own.then_some(files.layout)
     }
 
     fn stem(self) -> String {
-        format!("{}shard{}", Self::layout_prefix(self.layout), self.shard)
+        format!("klamm-{}-shard{}", self.layout, self.shard)
     }
 
     pub fn checkpoint(self) -> String {
@@ -161,5 +176,6 @@ mod tests {
         let retired = name.retired_name(Uuid::max(), DELETED_SUFFIX);
         assert_eq!(retired.len(), MAX_NAME_BYTES);
         assert_eq!(parse_directory_name(&retired), None);
+        assert!(is_deleted_name(&retired));
     }
 }

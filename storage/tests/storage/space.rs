@@ -136,6 +136,33 @@ fn space_is_reserved_by_the_rate_and_given_back_when_idle() {
 }
 
 #[test]
+fn a_start_removes_only_what_klamm_left() {
+    let mut rig = Rig::new(0);
+    rig.run(Kill, async |life| {
+        life.core
+            .create_directory("/data/to-delete".as_ref())
+            .await
+            .unwrap();
+        life.core.sleep(A_WHILE).await;
+    });
+    let foreign = [
+        "klamm-bench",
+        "klamm-1-shard0.checkpoint.copy",
+        "to-delete/notes",
+    ];
+    let foreign = foreign.map(|name| format!("{ROOT}/{name}"));
+    foreign
+        .iter()
+        .for_each(|path| rig.machine.disk().write(path, b"kept"));
+    rig.shards = 2;
+    rig.run(Kill, async |_| ());
+    assert!(foreign.iter().all(|path| rig.machine.disk().exists(path)));
+    let mut names = rig.machine.disk().list(ROOT);
+    names.retain(|name| name.starts_with("klamm-") && !name.starts_with("klamm-2-"));
+    assert_eq!(names, ["klamm-1-shard0.checkpoint.copy", "klamm-bench"]);
+}
+
+#[test]
 fn retention_by_time_empties_a_log_and_removes_its_files() {
     each_rig(|rig| {
         rig.run(PowerLoss, async |life| {

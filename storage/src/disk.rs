@@ -15,7 +15,6 @@ use klamm_runtime::local::Signal;
 use klamm_runtime::{Advice, BLOCK_BYTES, Core, DirectoryEntry, Durability, File, OpenOptions};
 
 use crate::error::{Result, StorageError};
-use crate::names::TEMPORARY_SUFFIX;
 use crate::space::Space;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -241,17 +240,6 @@ impl Disk {
             .await?;
         self.cut(path, &file, length).await?;
         Ok(file)
-    }
-
-    /// Replaces a file in the root, atomically and durably.
-    pub async fn replace(&self, name: &str, contents: Bytes) -> Result<()> {
-        let temporary = self.root.join(format!("{name}{TEMPORARY_SUFFIX}"));
-        // A crash may have left this name on the very file that `name` leads to.
-        self.remove_file(&temporary).await?;
-        let file = self.write_file(&temporary, contents).await?;
-        self.sync(&temporary, &file).await?;
-        self.rename(&temporary, &self.root.join(name)).await?;
-        self.sync_directory(&self.root).await
     }
 
     /// Whether `from` existed.

@@ -10,6 +10,7 @@ use klamm_runtime::{Advice, Durability, File};
 use crate::codec::Envelope;
 use crate::disk::Disk;
 use crate::error::Result;
+use crate::names::TEMPORARY_SUFFIX;
 use crate::options::KIB;
 
 const PIECE_BYTES: usize = 256 * KIB as usize;
@@ -32,7 +33,7 @@ impl<'a> Draft<'a> {
         Self {
             disk,
             path: disk.root.join(name),
-            temporary: disk.root.join(format!("{name}.tmp")),
+            temporary: disk.root.join(format!("{name}{TEMPORARY_SUFFIX}")),
             file: None,
             written_bytes: 0,
             checksum: 0,

@@ -135,7 +135,11 @@ impl Log {
                 state.recorded_base_offset = recorded.base_offset;
             }
         }
-        self.remove_passed_segments().await
+        if self.0.store.check_open().is_err() {
+            return self.remove_passed_segments().await;
+        }
+        self.start_removals();
+        Ok(())
     }
 
     /// Leaves the directory as Kafka leaves one at a clean stop.

@@ -2,12 +2,23 @@
 //!
 //! The new start is durable before it shows and before any file goes.
 
+use std::time::Duration;
+
 use super::{Log, State};
 use crate::error::Result;
 use crate::journal::Entry;
 use crate::names::FileKind;
 
+/// The pause after removing a segment, as a multiple of the time that took.
+const REMOVAL_PAUSE: u32 = 2;
+
 impl State {
+    /// Where the second segment starts, if the log's start has passed the first.
+    fn first_passed_until(&self) -> Option<i64> {
+        let next_base = self.segments.get(1).map(|next| next.base_offset);
+        next_base.filter(|&base| base <= self.start_offset)
+    }
+
     /// The end of the oldest segments, all below `below`, that time and size no longer keep.
     fn expired_until(&self, below: i64, now_ms: i64) -> Option<i64> {
         let kept = self.segments.iter().map(|segment| segment.summary());
@@ -74,39 +85,58 @@ impl Log {
         }
         self.0.changed_since_open.set(true);
         store.keep_warm(self);
-        let log = self.clone();
-        store.core().spawn(async move {
-            // The store reports a failure.
-            let _ = log.remove_passed_segments().await;
-        });
+        self.start_removals();
         Ok(())
     }
 
-    /// Recovery scans on from the active segment of the log's last record, so that one and the
-    /// later ones stay until another checkpoint has been made.
-    pub(crate) async fn remove_passed_segments(&self) -> Result<()> {
-        let _turn = self.0.maintenance.take().await;
-        loop {
-            let segment = {
-                let state = &mut *self.0.state.borrow_mut();
-                let next_base = state.segments.get(1).map(|next| next.base_offset);
-                match next_base.filter(|&base| base <= state.start_offset) {
-                    Some(_) if self.check(state).is_err() => return Ok(()),
-                    Some(base) if base <= state.recorded_base_offset => {
-                        state.segments.pop_front().expect("there are two segments")
-                    }
-                    Some(_) => {
-                        self.0.store.hasten_checkpoint();
-                        return Ok(());
-                    }
-                    None => return Ok(()),
-                }
+    pub(super) fn start_removals(&self) {
+        if self.0.state.borrow().first_passed_until().is_some() {
+            let log = self.clone();
+            // The store reports a failure.
+            let removal = async move { drop(log.remove_passed_segments().await) };
+            self.0.store.core().spawn(removal);
+        }
+    }
+
+    /// One segment of the store at a time, with pauses. Freeing a file's blocks can hold up the
+    /// device, and partitions that fill in step expire in step.
+    pub(super) async fn remove_passed_segments(&self) -> Result<()> {
+        let store = &self.0.store;
+        while self.0.state.borrow().first_passed_until().is_some() {
+            let _turn = store.removal_turn.lock().await;
+            let Some(took) = self.remove_first_segment().await? else {
+                break;
             };
-            segment.retire().await;
-            for kind in FileKind::ALL {
-                let path = kind.path(&self.0.directory, segment.base_offset);
-                self.0.store.disk().remove_file(&path).await?;
+            if store.check_open().is_ok() && !store.disk().is_full() {
+                store.core().sleep(took * REMOVAL_PAUSE).await;
             }
         }
+        Ok(())
+    }
+
+    /// Says how long its data file took to remove, if it could go. Recovery scans on from the active
+    /// segment of the log's last record, so that one and the later ones wait for another checkpoint.
+    async fn remove_first_segment(&self) -> Result<Option<Duration>> {
+        let (store, _turn) = (&self.0.store, self.0.maintenance.take().await);
+        let segment = {
+            let state = &mut *self.0.state.borrow_mut();
+            let until = state.first_passed_until();
+            let Some(until) = until.filter(|_| self.check(state).is_ok()) else {
+                return Ok(None);
+            };
+            if until > state.recorded_base_offset {
+                store.hasten_checkpoint();
+                return Ok(None);
+            }
+            state.segments.pop_front().expect("there are two segments")
+        };
+        segment.retire().await;
+        let (started, mut took) = (store.core().now(), None);
+        for kind in FileKind::ALL {
+            let path = kind.path(&self.0.directory, segment.base_offset);
+            store.disk().remove_file(&path).await?;
+            took = took.or(Some(store.core().now() - started));
+        }
+        Ok(took)
     }
 }

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use futures_util::lock::Mutex;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use klamm_runtime::local::{Signal, Turn};
 use klamm_runtime::{Core, Instant};
@@ -87,6 +88,8 @@ pub(crate) struct Shared {
     /// Logs that hold memory or descriptors.
     warm: Worklist<Log>,
     checkpoint_turn: Turn,
+    /// Unlike a [`Turn`], it wakes one waiter at a time, of what may be thousands.
+    pub removal_turn: Mutex<()>,
     checkpoint_wanted: Signal,
     /// When the checkpoint task is going to look again.
     checkpoint_planned: Cell<Option<Instant>>,
@@ -145,6 +148,7 @@ impl Store {
             upkeep: Worklist::default(),
             warm: Worklist::default(),
             checkpoint_turn: Turn::default(),
+            removal_turn: Mutex::default(),
             checkpoint_wanted: Signal::default(),
             checkpoint_planned: Cell::new(None),
             directories_made: Cell::new(0),

@@ -14,13 +14,16 @@ use klamm_runtime::{Core, FileLock, OpenOptions};
 use crate::checkpoint_file::Checkpoint;
 use crate::codec::Envelope;
 use crate::disk::Disk;
+use crate::draft::Draft;
 use crate::error::{Result, StorageError};
-use crate::names::{DELETED_SUFFIX, StoreFiles, parse_directory_name, shard_of};
+use crate::names::{StoreFiles, is_deleted_name, parse_directory_name, shard_of};
 use crate::options::StoreOptions;
 use crate::recovery::{recover, repair};
+use crate::space::Space;
 
 const LOCK_FILE: &str = ".lock";
 const LAYOUT_FILE: &str = "klamm.layout";
+const PROBE_FILE: &str = "klamm-probe";
 const KAFKA_IDENTITY_FILE: &str = "meta.properties";
 const METADATA_TOPIC: &str = "__cluster_metadata";
 
@@ -43,6 +46,11 @@ impl Layout {
         }
     }
 
+    fn space(self, root: &Path) -> Arc<Space> {
+        let reserves = (0..self.shards).map(|shard| root.join(self.files(shard).reserve()));
+        Arc::new(Space::new(reserves.collect()))
+    }
+
     async fn read(disk: &Disk) -> Result<Option<Self>> {
         let path = disk.root.join(LAYOUT_FILE);
         let decode = |input: &mut &[u8]| {
@@ -58,10 +66,10 @@ impl Layout {
     }
 
     async fn write(self, disk: &Disk) -> Result<()> {
-        let mut contents = ENVELOPE.begin();
-        contents.put_u64(self.number);
-        contents.put_u32(self.shards as u32);
-        disk.replace(LAYOUT_FILE, Envelope::finish(contents)).await
+        let mut draft = Draft::new(disk, LAYOUT_FILE, &ENVELOPE);
+        draft.body.put_u64(self.number);
+        draft.body.put_u32(self.shards as u32);
+        draft.finish().await.map(drop)
     }
 }
 
@@ -69,6 +77,7 @@ struct Inner {
     path: PathBuf,
     options: StoreOptions,
     layout: Layout,
+    space: Arc<Space>,
     holds_logs: bool,
     _lock: FileLock,
 }
@@ -85,25 +94,26 @@ impl LogDirectory {
         shards: usize,
         mut options: StoreOptions,
     ) -> Result<Self> {
-        let mut disk = Disk::new(core, path, false, None);
+        let mut disk = Disk::new(core, path, false, Arc::default());
         create_all(&disk, path).await?;
         let (lock, found) = claim(&disk).await?;
         options.direct = options.direct && accepts_direct(&disk, found.is_some()).await?;
         disk.direct = options.direct;
 
         let mut layout = found.unwrap_or_default();
+        disk.space = layout.space(path);
         if layout.shards != shards {
             layout = change_layout(&disk, layout, shards).await?;
         }
         let mut holds_logs = false;
-        let current = StoreFiles::layout_prefix(layout.number);
         for entry in disk.list(path).await? {
             let (name, entry_path) = (&entry.name, path.join(&entry.name));
             if !entry.is_directory {
-                if name.starts_with(StoreFiles::PREFIX) && !name.starts_with(&current) {
+                let is_outdated = StoreFiles::layout_of(name).is_some_and(|it| it != layout.number);
+                if is_outdated || name == PROBE_FILE {
                     disk.remove_file(&entry_path).await?;
                 }
-            } else if name.ends_with(DELETED_SUFFIX) {
+            } else if is_deleted_name(name) {
                 disk.remove_directory(&entry_path).await?;
             } else if let Some((topic, _)) = parse_directory_name(name) {
                 holds_logs |= topic != METADATA_TOPIC;
@@ -111,6 +121,7 @@ impl LogDirectory {
         }
         let path = path.to_owned();
         Ok(Self(Arc::new(Inner {
+            space: layout.space(&path),
             path,
             options,
             layout,
@@ -123,12 +134,13 @@ impl LogDirectory {
     /// a line to `report` for each thing given up, also if it fails later.
     pub async fn repair(core: &Core, path: &Path, report: &mut Vec<String>) -> Result<()> {
         // Through the page cache, which every file system takes.
-        let disk = Disk::new(core, path, false, None);
+        let mut disk = Disk::new(core, path, false, Arc::default());
         if Layout::read(&disk).await?.is_none() {
             return Err(StorageError::refused(path, "it holds no data of Klamm's"));
         }
         let (_lock, layout) = claim(&disk).await?;
         let layout = layout.unwrap_or_default();
+        disk.space = layout.space(path);
         for shard in 0..layout.shards {
             repair(&disk, layout.files(shard), layout.shards, report).await?;
         }
@@ -142,6 +154,10 @@ impl LogDirectory {
     /// Whether it had any partition's directory when it was opened.
     pub fn holds_logs(&self) -> bool {
         self.0.holds_logs
+    }
+
+    pub(crate) fn space(&self) -> Arc<Space> {
+        Arc::clone(&self.0.space)
     }
 
     pub(crate) fn options(&self) -> &StoreOptions {
@@ -216,8 +232,8 @@ async fn accepts_direct(disk: &Disk, has_layout: bool) -> Result<bool> {
     // A restart must not need a new file, which a full disk would refuse. Nor can it use the lock
     // file: closing a descriptor of that would release some kinds of lock.
     let (name, options) = match has_layout {
-        true => (LAYOUT_FILE.to_owned(), OpenOptions::READ),
-        false => (format!("{}probe", StoreFiles::PREFIX), OpenOptions::CREATE),
+        true => (LAYOUT_FILE, OpenOptions::READ),
+        false => (PROBE_FILE, OpenOptions::CREATE),
     };
     let path = disk.root.join(name);
     let open = async || disk.core.open(&path, options.direct(true)).await;

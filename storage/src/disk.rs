@@ -1,6 +1,6 @@
 //! One store's way to its log directory, and the policy for errors there.
 //!
-//! A full disk gives up the reserve, refuses new records and retries. Any other error, and any
+//! A full disk gives up the reserves, refuses new records and retries. Any other error, and any
 //! failed sync, is final: the kernel may have dropped the pages, so nothing can be promised again
 //! before recovery has run.
 
@@ -8,6 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,6 +18,7 @@ use klamm_runtime::{
 };
 
 use crate::error::{Result, StorageError};
+use crate::space::Space;
 
 pub(crate) const COPY_BYTES: usize = 1 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -32,31 +34,24 @@ pub(crate) struct Disk {
     pub trouble: Signal,
     /// Notified when a write or a checkpoint has finished, or none ever will.
     pub progress: Signal,
-    reserve: Option<PathBuf>,
+    pub space: Arc<Space>,
     /// Whether operations wait for space. Starting and stopping do not.
     patient: Cell<bool>,
-    full: Cell<bool>,
-    /// When it last stopped being full.
-    freed: Cell<Option<Instant>>,
-    waiting_for_space: Cell<usize>,
     /// The writes that acknowledgements wait for: how many began at each time.
     awaited: RefCell<BTreeMap<Instant, usize>>,
     failure: RefCell<Option<StorageError>>,
 }
 
 impl Disk {
-    pub fn new(core: &Core, root: &Path, direct: bool, reserve: Option<String>) -> Self {
+    pub fn new(core: &Core, root: &Path, direct: bool, space: Arc<Space>) -> Self {
         Self {
             core: core.clone(),
             root: root.to_owned(),
             direct,
             trouble: Signal::default(),
             progress: Signal::default(),
-            reserve: reserve.map(|name| root.join(name)),
+            space,
             patient: Cell::new(false),
-            full: Cell::new(false),
-            freed: Cell::new(None),
-            waiting_for_space: Cell::new(0),
             awaited: RefCell::default(),
             failure: RefCell::new(None),
         }
@@ -75,14 +70,6 @@ impl Disk {
         self.patient.set(patient);
     }
 
-    pub fn is_full(&self) -> bool {
-        self.full.get()
-    }
-
-    pub fn was_full_within(&self, span: Duration) -> bool {
-        (self.freed.get()).is_some_and(|freed| self.core.now() - freed < span)
-    }
-
     /// Runs a write that acknowledgements wait for, and says how long it took.
     pub async fn time<T>(&self, write: impl Future<Output = T>) -> (T, Duration) {
         let started = self.core.now();
@@ -99,7 +86,7 @@ impl Disk {
     /// The age of the oldest such write. Waiting for space is no stall.
     pub fn stalled_for(&self) -> Duration {
         let oldest = self.awaited.borrow().keys().next().copied();
-        let since = oldest.map(|oldest| oldest.max(self.freed.get().unwrap_or(oldest)));
+        let since = oldest.map(|oldest| oldest.max(self.freed().unwrap_or(oldest)));
         let since = since.filter(|_| !self.is_full());
         since.map_or(Duration::ZERO, |since| self.core.now() - since)
     }
@@ -146,14 +133,13 @@ impl Disk {
             if !passing || !(first_try || self.patient.get()) {
                 return Err(self.fail(StorageError::io(path, &error)));
             }
-            self.waiting_for_space.update(|count| count + 1);
+            let _waiting = self.space.wait();
             if full {
-                self.release_reserve().await;
+                self.release_reserves().await;
             }
             if !first_try {
                 self.core.sleep(RETRY_PAUSE).await;
             }
-            self.waiting_for_space.update(|count| count - 1);
             first_try = false;
         }
     }
@@ -182,51 +168,10 @@ impl Disk {
             let done = self.run_unless(ErrorKind::StorageFull, path, operation);
             match done.await? {
                 Some(value) => return Ok(value),
-                None => self.release_reserve().await,
+                None => self.release_reserves().await,
             }
         }
         Err(StorageError::Full)
-    }
-
-    async fn release_reserve(&self) {
-        if !self.full.replace(true) {
-            tracing::warn!(
-                "{:?} is full: refusing records until there is space",
-                self.root
-            );
-            self.trouble.notify();
-        }
-        if let Some(path) = &self.reserve {
-            // Whether it was there or not, the retry shows whether there is space.
-            let _ = self.core.remove_file(path).await;
-        }
-    }
-
-    /// Takes the reserve, and takes records again if that works with some room to spare.
-    pub async fn take_reserve(&self, bytes: u64) -> Result<()> {
-        let Some(path) = self
-            .reserve
-            .as_ref()
-            .filter(|_| self.waiting_for_space.get() == 0)
-        else {
-            return Ok(());
-        };
-        let take = async || {
-            let file = self.core.open(path, OpenOptions::CREATE).await?;
-            file.allocate(0, bytes + bytes / 4 + 1).await?;
-            file.set_length(bytes).await
-        };
-        if self
-            .run_unless(ErrorKind::StorageFull, path, take)
-            .await?
-            .is_none()
-        {
-            self.release_reserve().await;
-        } else if self.waiting_for_space.get() == 0 && self.full.replace(false) {
-            self.freed.set(Some(self.core.now()));
-            tracing::info!("{:?} has space again", self.root);
-        }
-        Ok(())
     }
 
     pub async fn create(&self, path: &Path, direct: bool) -> Result<File> {
@@ -343,17 +288,6 @@ impl Disk {
             self.write(to, &target, at, vec![bytes], Durability::Unsynced)
                 .await?;
         }
-    }
-
-    /// Replaces a file in the root, atomically and durably.
-    pub async fn replace(&self, name: &str, contents: Bytes) -> Result<()> {
-        let temporary = self.root.join(format!("{name}.tmp"));
-        // A crash may have left this name on the very file that `name` leads to.
-        self.remove_file(&temporary).await?;
-        let file = self.write_file(&temporary, contents).await?;
-        self.sync(&temporary, &file).await?;
-        self.rename(&temporary, &self.root.join(name)).await?;
-        self.sync_directory(&self.root).await
     }
 
     /// Whether `from` existed.

@@ -8,6 +8,7 @@ mod checkpoint_file;
 mod codec;
 mod directory;
 mod disk;
+mod draft;
 mod epochs;
 mod error;
 mod journal;
@@ -19,6 +20,7 @@ mod producers;
 mod recovery;
 mod rope;
 mod segment;
+mod space;
 mod store;
 
 pub use directory::LogDirectory;

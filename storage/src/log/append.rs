@@ -64,6 +64,7 @@ impl Log {
             && batch.header.base_sequence > 0
             && !state.facts.producers.knows(batch.header.producer_id);
         if store.disk().is_full() || may_overtake {
+            store.consider_reserve();
             return Err(StorageError::Full.into());
         }
 
@@ -88,6 +89,7 @@ impl Log {
         self.check_open(state)?;
         assert!(!state.truncating, "nothing is appended during a truncation");
         if self.0.store.disk().is_full() {
+            self.0.store.consider_reserve();
             return Err(StorageError::Full.into());
         }
         let (mut offset, mut sound_bytes) = (state.appended.offset, 0);

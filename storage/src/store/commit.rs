@@ -110,6 +110,7 @@ impl Shared {
                 self.send_promises();
             }
 
+            self.consider_reserve();
             let (finished, took) = disk.time(lane.journal.write_next(disk)).await;
             if let Some(finished) = finished? {
                 if kind == JournalKind::Synced {

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::lock::Mutex;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use klamm_runtime::local::{Signal, Turn};
 use klamm_runtime::{Core, Instant};
@@ -28,6 +29,7 @@ use crate::options::{LogConfig, StoreOptions};
 use crate::recovery::{self, CONCURRENT_LOGS};
 use crate::rope::Gauge;
 use crate::segment::Resources;
+use crate::space::Reserve;
 
 /// Things to do, and the way to wake whoever does them.
 struct Worklist<T> {
@@ -76,6 +78,7 @@ pub(crate) struct Shared {
     options: StoreOptions,
     files: StoreFiles,
     nonce: u64,
+    reserve: Reserve,
     /// By [`JournalKind`].
     lanes: [Lane; 2],
     logs: RefCell<BTreeMap<u64, Log>>,
@@ -86,6 +89,8 @@ pub(crate) struct Shared {
     /// Logs that hold memory or descriptors.
     warm: Worklist<Log>,
     checkpoint_turn: Turn,
+    /// Unlike a [`Turn`], it wakes one waiter at a time, of what may be thousands.
+    pub removal_turn: Mutex<()>,
     checkpoint_wanted: Signal,
     /// When the checkpoint task is going to look again.
     checkpoint_planned: Cell<Option<Instant>>,
@@ -104,12 +109,7 @@ impl Store {
     /// Recovers the shard's logs.
     pub async fn open(core: &Core, directory: &LogDirectory, shard: usize) -> Result<Self> {
         let (options, files) = (directory.options().clone(), directory.files(shard));
-        let disk = Disk::new(
-            core,
-            directory.path(),
-            options.direct,
-            Some(files.reserve()),
-        );
+        let disk = Disk::new(core, directory.path(), options.direct, directory.space());
         let logs = recovery::recover(&disk, files).await?;
 
         let nonce = core.random();
@@ -140,6 +140,7 @@ impl Store {
             options,
             files,
             nonce,
+            reserve: Reserve::new(shard),
             lanes,
             logs: RefCell::default(),
             last_log_id: Cell::new(checkpoint.logs.iter().map(|log| log.id).max().unwrap_or(0)),
@@ -148,6 +149,7 @@ impl Store {
             upkeep: Worklist::default(),
             warm: Worklist::default(),
             checkpoint_turn: Turn::default(),
+            removal_turn: Mutex::default(),
             checkpoint_wanted: Signal::default(),
             checkpoint_planned: Cell::new(None),
             directories_made: Cell::new(0),
@@ -269,6 +271,7 @@ impl Shared {
     }
 
     fn abandon_work(&self) {
+        self.reserve.set_laden(self.disk(), false);
         for lane in &self.lanes {
             lane.abandon();
         }

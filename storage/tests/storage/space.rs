@@ -61,6 +61,40 @@ fn a_full_disk_refuses_a_new_log_and_no_batch_overtakes_a_refused_one() {
 }
 
 #[test]
+fn a_disk_filled_through_many_logs_and_shards_still_lets_the_node_start() {
+    each_rig(|rig| {
+        rig.shards = 2;
+        rig.options.bypass_bytes = Some(u64::MAX);
+        rig.machine.disk().set_free_bytes(Some(12 << 20));
+        let rounds = rig.run(Kill, async |life| {
+            let mut logs = Vec::new();
+            for partition in 0..20 {
+                logs.push(life.create(partition, LogConfig::default()).await);
+            }
+            let mut rounds = 0;
+            while logs
+                .iter()
+                .all(|log| log.append(&life.batch('a', 5000), 0).is_ok())
+            {
+                for log in &logs {
+                    life.acknowledged(log).await.unwrap();
+                }
+                rounds += 1;
+            }
+            rounds
+        });
+        // Far more than the fixed part of the reserves is in the journals alone.
+        assert!(rounds * 20 * 5000 > 2 << 20);
+        rig.run_and_stop(async move |life| {
+            for partition in 0..20 {
+                assert!(life.log(partition).durable_offset() >= rounds as i64);
+            }
+            life.log(0).delete().await.unwrap();
+        });
+    });
+}
+
+#[test]
 fn idle_logs_hold_no_descriptor() {
     Rig::new(0).run(Kill, async |life| {
         let disk = life.machine.disk();
@@ -76,6 +110,56 @@ fn idle_logs_hold_no_descriptor() {
         // The other one is the lock.
         assert!(disk.open_files() <= journals.count() + 1);
     });
+}
+
+#[test]
+fn space_is_reserved_by_the_rate_and_given_back_when_idle() {
+    each_rig(|rig| {
+        rig.run(PowerLoss, async |life| {
+            let log = life.create(0, LogConfig::default()).await;
+            let spare = || {
+                let length = life.machine.disk().read(segment(0)).unwrap().len();
+                length - log.durable_bytes() as usize
+            };
+            life.write(&log, &"A".repeat(30), LARGE).await;
+            assert!(spare() > LARGE);
+            life.core.sleep(A_WHILE).await;
+            assert!(spare() < 4096);
+            for _ in 0..30 {
+                life.core.sleep(Duration::from_secs(4)).await;
+                life.write(&log, "B", LARGE).await;
+                assert!(spare() < 3 * LARGE);
+            }
+        });
+        assert_eq!(rig.recovered(0), "A".repeat(30) + &"B".repeat(30));
+    });
+}
+
+#[test]
+fn a_start_removes_only_what_klamm_left() {
+    let mut rig = Rig::new(0);
+    rig.run(Kill, async |life| {
+        life.core
+            .create_directory("/data/to-delete".as_ref())
+            .await
+            .unwrap();
+        life.core.sleep(A_WHILE).await;
+    });
+    let foreign = [
+        "klamm-bench",
+        "klamm-1-shard0.checkpoint.copy",
+        "to-delete/notes",
+    ];
+    let foreign = foreign.map(|name| format!("{ROOT}/{name}"));
+    foreign
+        .iter()
+        .for_each(|path| rig.machine.disk().write(path, b"kept"));
+    rig.shards = 2;
+    rig.run(Kill, async |_| ());
+    assert!(foreign.iter().all(|path| rig.machine.disk().exists(path)));
+    let mut names = rig.machine.disk().list(ROOT);
+    names.retain(|name| name.starts_with("klamm-") && !name.starts_with("klamm-2-"));
+    assert_eq!(names, ["klamm-1-shard0.checkpoint.copy", "klamm-bench"]);
 }
 
 #[test]

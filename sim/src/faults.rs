@@ -47,6 +47,7 @@ pub struct Faults {
     starting: Rc<Cell<bool>>,
     was_full: Cell<bool>,
     errors: RefCell<Vec<Rule>>,
+    crashes: RefCell<Vec<Rule>>,
 }
 
 impl Faults {
@@ -76,6 +77,7 @@ impl Faults {
             torn_writes: Cell::default(),
             was_full: Cell::default(),
             errors: RefCell::default(),
+            crashes: RefCell::default(),
         }
     }
 
@@ -124,10 +126,25 @@ impl Faults {
 
     /// Has the process killed in the middle of some operation, if it gets that far.
     pub fn arm_crash(&self, within: u64) {
-        (self.machine.disk()).rule(Effect::Crash(Crash::Kill), self.aim(within));
+        let rule = (self.machine.disk()).rule(Effect::Crash(Crash::Kill), self.aim(within));
+        self.crashes.borrow_mut().push(rule);
     }
 
-    fn arm_error(&self, within: u64) {
+    /// Withdraws the crashes and errors that have not struck yet.
+    pub fn disarm(&self) {
+        self.crashes.take().iter().for_each(Rule::lift);
+        self.errors.borrow().iter().for_each(Rule::lift);
+    }
+
+    /// Holds up some or all operations of one kind, until the rule is lifted.
+    pub fn slow_disk(&self) -> Rule {
+        let kind = (self.random).pick(&[&TURNING_POINTS[..], &[Kind::Read]].concat());
+        let (random, one_in) = (self.random.fork(), self.random.pick(&[1, 3]));
+        let held = move |next: &Request| next.kind == kind && random.one_in(one_in);
+        self.machine.disk().rule(Effect::Hold, held)
+    }
+
+    pub fn arm_error(&self, within: u64) {
         let failure = Effect::Fail(ErrorKind::Other);
         // A failed sync loses unsynced bytes, as a power loss does.
         let (mut aimed, may_lose) = (self.aim(within), self.loses_power);
@@ -136,7 +153,7 @@ impl Faults {
         self.errors.borrow_mut().push(rule);
     }
 
-    fn fill_disk(&self) {
+    pub fn fill_disk(&self) {
         let free = self.random.pick(&[0, self.random.magnitude(256 << 10)]);
         self.machine.disk().set_free_bytes(Some(free));
         self.was_full.set(true);
@@ -179,12 +196,7 @@ impl Faults {
             match trouble {
                 Trouble::None => {}
                 Trouble::SlowDisk => {
-                    let kind = self
-                        .random
-                        .pick(&[&TURNING_POINTS[..], &[Kind::Read]].concat());
-                    let (random, one_in) = (self.random.fork(), self.random.pick(&[1, 3]));
-                    let held = move |next: &Request| next.kind == kind && random.one_in(one_in);
-                    let rule = self.machine.disk().rule(Effect::Hold, held);
+                    let rule = self.slow_disk();
                     spell(20_000)?;
                     rule.lift();
                 }
@@ -207,11 +219,18 @@ impl Faults {
     /// Kills the process if it still runs, perhaps cuts the power, and mends the disk. Says
     /// whether unsynced bytes may be lost.
     pub fn end_life(&self) -> bool {
-        let crash = self.random.weighted(&[
+        self.end_life_by(self.any_crash())
+    }
+
+    pub fn any_crash(&self) -> Crash {
+        self.random.weighted(&[
             (3, Crash::Kill),
             (4 * u64::from(self.loses_power), Crash::PowerLoss),
             (u64::from(self.loses_power), Crash::WorstPowerLoss),
-        ]);
+        ])
+    }
+
+    pub fn end_life_by(&self, crash: Crash) -> bool {
         self.machine.crash(crash);
         let cut = crash != Crash::Kill;
         self.judge.count(if cut { "power losses" } else { "kills" });
@@ -222,7 +241,8 @@ impl Faults {
         let torn = self.machine.disk().torn_writes();
         self.judge
             .add("torn writes", torn - self.torn_writes.replace(torn));
-        self.errors.take().iter().for_each(Rule::lift);
+        self.disarm();
+        self.errors.take();
         self.free_disk();
         self.was_full.set(false);
         self.born.set(self.machine.crashes());

@@ -1,6 +1,7 @@
 //! Runs the real storage and broker code on simulated machines, under faults chosen by a seed, and
 //! checks what became of every record. `docs/simulator.md` describes the scenarios.
 
+mod cluster;
 mod faults;
 mod node;
 mod operations;
@@ -29,6 +30,8 @@ pub enum Scenario {
     Storage,
     /// A whole node, driven by clients over the wire protocol.
     Node,
+    /// A replicated cluster, driven by the same clients.
+    Cluster,
 }
 
 /// Everything that decides a run. It displays as the command that replays it.
@@ -63,7 +66,8 @@ impl Run {
         let judge = Rc::new(Judge::default());
         match self.scenario {
             Scenario::Storage => storage::run(&simulation, &judge, self.without_sync)?,
-            Scenario::Node => node::run(&simulation, &judge, self.without_sync)?,
+            Scenario::Node => node::alone::run(&simulation, &judge, self.without_sync)?,
+            Scenario::Cluster => cluster::run(&simulation, &judge, self.without_sync)?,
         }
         judge.verdict()?;
         Ok(Report {

@@ -93,6 +93,7 @@ pub(crate) fn count(disk: &Disk, judge: &Rc<Judge>, starting: &Rc<Cell<bool>>) {
             Kind::SynchronousWrite if segment => "bypasses",
             Kind::Write if segment && starting => "replayed runs",
             Kind::Sync if segment && starting && request.follows_cut => "torn ends cut",
+            Kind::Sync if segment && request.follows_cut => "replicas truncated",
             Kind::RemoveFile if segment && !starting => "segments removed",
             Kind::Rename if request.has_extension("checkpoint") && !starting => "checkpoints",
             Kind::Rename if request.has_extension("wal") && !starting => "metadata snapshots",

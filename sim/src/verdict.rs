@@ -29,7 +29,13 @@ pub enum Finding {
     Resurrected,
     AdminChangeLost,
     ProducerIdGivenTwice,
-    /// Storage reported damage, which no simulated fault causes.
+    /// After a clean stop, the replicas of a partition do not hold the same batches.
+    DivergingReplicas,
+    /// Two nodes committed different metadata at one offset.
+    DivergingMetadata,
+    /// Of a partition, or of the quorum.
+    TwoLeadersInOneEpoch,
+    /// Storage reported damage, that no fault caused.
     FalseDamage,
     /// An error that no fault explains, or a reply that breaks the interface's rules.
     WrongAnswer,
@@ -97,9 +103,13 @@ impl Tally {
         self.0.get(what).copied().unwrap_or(0)
     }
 
+    pub(crate) fn add(&mut self, what: &'static str, count: u64) {
+        *self.0.entry(what).or_default() += count;
+    }
+
     pub fn merge(&mut self, other: &Self) {
         for (what, count) in &other.0 {
-            *self.0.entry(what).or_default() += count;
+            self.add(what, *count);
         }
     }
 }
@@ -137,7 +147,11 @@ impl Judge {
     }
 
     pub fn add(&self, what: &'static str, count: u64) {
-        *self.tally.borrow_mut().0.entry(what).or_default() += count;
+        self.tally.borrow_mut().add(what, count);
+    }
+
+    pub fn merge(&self, tally: &Tally) {
+        self.tally.borrow_mut().merge(tally);
     }
 
     pub fn tally(&self) -> Tally {

@@ -4,7 +4,7 @@ use std::ops::{ControlFlow, Range};
 
 use klamm_sim::{Finding, Run, Scenario, SyncClass, Tally, sweep};
 
-/// What both scenarios must reach.
+/// What every scenario must reach.
 const REACHED: &[&str] = &[
     "kills",
     "power losses",
@@ -63,30 +63,84 @@ fn storage_keeps_its_promises() {
     check_seeds(Scenario::Storage, 300, &reached);
 }
 
+const REACHED_BY_NODES: &[&str] = &[
+    "clean stops",
+    "connections reset",
+    "records acknowledged",
+    "records consumed",
+    "produce retries",
+    "incremental fetches",
+    "topics created again",
+    "topics deleted",
+    "topics grown",
+    "changes of settings",
+    "deletions of records",
+    "metadata snapshots",
+];
+
 #[test]
 fn a_node_keeps_its_promises() {
+    check_seeds(Scenario::Node, 200, REACHED_BY_NODES);
+}
+
+#[test]
+fn a_cluster_keeps_its_promises() {
     let reached = [
-        "clean stops",
-        "connections reset",
-        "records acknowledged",
-        "records consumed",
-        "produce retries",
-        "incremental fetches",
-        "topics created again",
-        "topics deleted",
-        "topics grown",
-        "changes of settings",
-        "deletions of records",
-        "metadata snapshots",
+        "quorums of five",
+        "separate controllers",
+        "extra brokers",
+        "clusters with racks",
+        "power losses on all nodes",
+        "power losses of unsynced replicas",
+        "rolling restarts",
+        "pauses",
+        "hung disks",
+        "clock jumps",
+        "partitions from everyone",
+        "partitions from all nodes",
+        "partitions from one node",
+        "partitions in two",
+        "partitions from the brokers",
+        "partitions from the controllers",
+        "one-way partitions",
+        "bad names",
+        "new addresses",
+        "disks wiped",
+        "voters wiped",
+        "partition directories removed",
+        "segments lost",
+        "segments cut short",
+        "bits flipped",
+        "changes of controller",
+        "brokers fenced",
+        "controlled shutdowns",
+        "leaders elected from the ISR",
+        "eligible leader replicas elected",
+        "leaders elected by their logs",
+        "partitions left without a leader",
+        "ISRs shrunk",
+        "ISRs grown",
+        "damaged replicas reported",
+        "replicas truncated",
+        "records consumed from followers",
+        "batches compared",
     ];
-    check_seeds(Scenario::Node, 200, &reached);
+    check_seeds(
+        Scenario::Cluster,
+        200,
+        &[REACHED_BY_NODES, &reached].concat(),
+    );
 }
 
 #[test]
 fn a_seed_always_gives_the_same_trace() {
-    for scenario in [Scenario::Storage, Scenario::Node] {
+    for (scenario, count) in [
+        (Scenario::Storage, 15),
+        (Scenario::Node, 15),
+        (Scenario::Cluster, 8),
+    ] {
         let mut traces = Vec::new();
-        for run in runs(scenario, 0..15, None) {
+        for run in runs(scenario, 0..count, None) {
             let report = run.execute().unwrap();
             assert_eq!(run.execute().unwrap(), report, "{run}");
             assert!(

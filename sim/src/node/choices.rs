@@ -18,10 +18,10 @@ pub struct Mix {
     pub deletes_records: bool,
     largest_value_bytes: u64,
     compresses: bool,
-    log_dirs: &'static str,
+    pub log_dirs: &'static str,
 }
 
-fn pick(random: &Random, name: &'static str, values: &[&str]) -> (&'static str, String) {
+pub fn pick(random: &Random, name: &'static str, values: &[&str]) -> (&'static str, String) {
     (name, random.pick(values).to_owned())
 }
 

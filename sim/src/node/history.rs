@@ -60,6 +60,8 @@ pub struct History {
     pub shown: Vec<Placed>,
     /// One past the last offset that was acknowledged or shown.
     pub ends: BTreeMap<PartitionId, i64>,
+    /// The same, by the leader epoch in which it was done. A new leader may show less at first.
+    pub ends_in_reigns: BTreeMap<(PartitionId, i32), i64>,
     pub topics: BTreeMap<Uuid, Topic>,
     /// Markers whose requests were not confirmed.
     pub doubted_markers: BTreeSet<String>,
@@ -71,19 +73,23 @@ pub struct History {
 }
 
 impl History {
-    pub fn acknowledge(&mut self, placed: Placed) {
+    pub fn acknowledge(&mut self, placed: Placed, reign: Option<i32>) {
         self.acknowledged.push(placed);
-        self.reach(placed);
+        self.reach(placed, reign);
     }
 
-    pub fn show(&mut self, placed: Placed) {
+    pub fn show(&mut self, placed: Placed, reign: Option<i32>) {
         self.shown.push(placed);
-        self.reach(placed);
+        self.reach(placed, reign);
     }
 
-    fn reach(&mut self, placed: Placed) {
+    fn reach(&mut self, placed: Placed, reign: Option<i32>) {
         let end = self.ends.entry(placed.partition).or_default();
         *end = (*end).max(placed.offset + 1);
+        if let Some(epoch) = reign {
+            let end = (self.ends_in_reigns.entry((placed.partition, epoch))).or_default();
+            *end = (*end).max(placed.offset + 1);
+        }
     }
 
     pub fn end(&self, partition: PartitionId) -> i64 {

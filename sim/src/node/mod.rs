@@ -1,106 +1,98 @@
-//! The node scenario: whole nodes, and clients that reach them only through sockets.
+//! Whole nodes, and clients that reach them only through sockets: what the scenarios of one node
+//! and of a cluster share.
 //!
 //! Clients outlive the nodes' processes, find leaders by asking, and write what they are told into
-//! the [`history`]. Each round starts a node, gives the clients some work, disturbs it, and ends its
-//! process. The last round has no faults; an audit then reads everything back for the [`checks`].
+//! the [`history`]. At the end an audit reads everything back for the [`checks`].
 
+pub mod alone;
 mod checks;
 mod choices;
 mod clients;
 mod history;
 mod process;
+mod witness;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
 
-use klamm_sim_machine::{Random, Simulation};
+use klamm_controller::Image;
+use klamm_runtime::Instant;
 
-use self::choices::Mix;
-use self::clients::Clients;
+pub use self::choices::{Mix, Pairs, pick};
+pub use self::clients::Clients;
 use self::history::History;
-use self::process::{Node, Process};
-use crate::SyncClass;
-use crate::verdict::{Checked, Judge};
+pub use self::history::{FinalLogs, PartitionId};
+pub use self::process::{BROKER_PORT, Node, Process, Roles};
+pub use self::witness::Witness;
+use crate::verdict::Judge;
 
 /// What nodes and clients share in a run.
-struct Cluster {
-    judge: Rc<Judge>,
-    nodes: Vec<Node>,
-    mix: Mix,
+pub struct Cluster {
+    pub judge: Rc<Judge>,
+    /// Their ids count from 1.
+    pub nodes: Vec<Node>,
+    pub mix: Mix,
+    pub witness: Witness,
     history: RefCell<History>,
-    /// Whether an earlier process met a full or failing disk.
-    had_disk_trouble: Cell<bool>,
+    /// Whether an earlier process met a full, failing or damaged disk.
+    pub had_disk_trouble: Cell<bool>,
+    /// A connection made from then on is never left without an answer or an end.
+    pub healed_at: Cell<Option<Instant>>,
 }
 
+/// The newest metadata anywhere when a request was sent. A lone node has none.
+struct Moment(Option<Image>);
+
 impl Cluster {
+    pub fn new(judge: &Rc<Judge>, nodes: Vec<Node>, mix: Mix) -> Rc<Self> {
+        Rc::new(Self {
+            judge: Rc::clone(judge),
+            nodes,
+            mix,
+            witness: Witness::default(),
+            history: RefCell::default(),
+            had_disk_trouble: Cell::default(),
+            healed_at: Cell::default(),
+        })
+    }
+
+    pub fn node(&self, id: i32) -> &Node {
+        &self.nodes[id as usize - 1]
+    }
+
+    pub fn brokers(&self) -> Vec<i32> {
+        let brokers = self.nodes.iter().filter(|node| node.roles.broker);
+        brokers.map(|node| node.id).collect()
+    }
+
+    fn is_replicated(&self) -> bool {
+        self.nodes.len() > 1
+    }
+
     fn excuses_storage_errors(&self) -> bool {
         self.had_disk_trouble.get() || self.nodes.iter().any(|it| it.faults.disk_had_trouble())
     }
-}
 
-pub fn run(simulation: &Simulation, judge: &Rc<Judge>, without_sync: Option<SyncClass>) -> Checked {
-    let random = simulation.random("plan");
-    let nodes = vec![Node::new(simulation, judge, 1, without_sync)];
-    let cluster = Rc::new(Cluster {
-        judge: Rc::clone(judge),
-        mix: Mix::draw(&random, nodes.iter().any(|node| node.faults.loses_power)),
-        nodes,
-        history: RefCell::default(),
-        had_disk_trouble: Cell::default(),
-    });
-    let clients = Clients::start(simulation, &cluster);
-    let node = &cluster.nodes[0];
-    for _ in 0..random.between(2..=5) {
-        node.faults.disturb_start();
-        if let Some(process) = node.start(simulation, &cluster.mix)? {
-            disturb(simulation, &clients, process, &random)?;
+    /// Call it before a life ends, since a node's own excuses end with it.
+    pub fn remember_disk_trouble(&self) {
+        self.had_disk_trouble.set(self.excuses_storage_errors());
+    }
+
+    fn moment(&self) -> Moment {
+        Moment(self.witness.newest())
+    }
+
+    /// The leader epoch in which `node` has led the partition ever since that moment. Without one
+    /// its answer may be out of date, as in Kafka. A lone node's answers never are.
+    fn reign(&self, since: &Moment, (topic, index): PartitionId, node: i32) -> Option<i32> {
+        if !self.is_replicated() {
+            return Some(0);
         }
-        (cluster.had_disk_trouble).set(cluster.excuses_storage_errors());
-        node.faults.end_life();
+        let epoch_in = |image: &Image| {
+            let partition = image.topic_by_id(topic)?.partition(index)?;
+            (partition.leader == node).then_some(partition.leader_epoch)
+        };
+        let epoch = epoch_in(since.0.as_ref()?)?;
+        (epoch_in(&self.witness.newest()?)? == epoch).then_some(epoch)
     }
-
-    let process = node.start(simulation, &cluster.mix)?;
-    let process = process.expect("only a fault excuses a failed start");
-    clients.allow(2);
-    judge.expect(simulation, "the clients' work after healing", || {
-        clients.are_done()
-    })?;
-    let logs = clients.audit(simulation)?;
-    checks::records(&cluster.history.borrow(), &logs)?;
-    process.stop_when_idle(simulation)
-}
-
-fn disturb(
-    simulation: &Simulation,
-    clients: &Clients,
-    process: Process,
-    random: &Random,
-) -> Checked {
-    let Node { faults, judge, .. } = process.node;
-    let (steps, stops_cleanly) = (random.pick(&[0, 3, 8, 16]), random.one_in(4));
-    clients.allow(steps);
-    if !stops_cleanly || random.one_in(4) {
-        faults.arm_crash(steps * 12 + 8);
-    }
-    let over = || clients.are_done() || process.has_ended();
-    for _ in 0..random.pick(&[0, 0, 1, 3]) {
-        let calm = Duration::from_micros(random.magnitude(10_000));
-        if !judge.watch(simulation, calm, over)? {
-            simulation.reset_a_connection();
-            judge.count("connections reset");
-        }
-    }
-    faults.disturb(simulation, over)?;
-    if !random.one_in(3) {
-        faults.free_disk();
-        // A failed disk stays out of use until the next start.
-        let over = || over() || faults.disk_has_failed();
-        judge.expect(simulation, "the clients' work on a healed disk", over)?;
-    }
-    if stops_cleanly || process.has_ended() {
-        faults.free_disk();
-        process.stop(simulation)?;
-    }
-    Ok(())
 }

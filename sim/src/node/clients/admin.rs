@@ -24,7 +24,7 @@ use super::listing::REUSED_NAME;
 use super::{Role, assess};
 use crate::node::choices::MAX_PARTITIONS;
 use crate::node::history::{Deletion, Topic};
-use crate::verdict::{Step, require};
+use crate::verdict::{Halt, Step, require};
 
 const MAX_TOPICS: usize = 3;
 const TIMEOUT_MS: i32 = 30_000;
@@ -64,16 +64,16 @@ impl Role for Admin {
         }
         let (id, topic) = random.pick(&topics);
         let may_delete = cluster.mix.deletes_topics && topics.len() > 1;
+        // A broker that is out of date may take a name for the topic that had it before.
+        let may_cut =
+            cluster.mix.deletes_records && !(cluster.is_replicated() && topic.name == REUSED_NAME);
         let action = random.weighted(&[
             (4 * u64::from(topics.len() < MAX_TOPICS), Action::Create),
             (3 * u64::from(may_delete), Action::Delete),
             (u64::from(topic.partitions < MAX_PARTITIONS), Action::Grow),
             (3, Action::Configure),
-            (
-                3 * u64::from(cluster.mix.deletes_records),
-                Action::DeleteRecords,
-            ),
-            (2, Action::Verify),
+            (3 * u64::from(may_cut), Action::DeleteRecords),
+            (2 * u64::from(!cluster.is_replicated()), Action::Verify),
         ]);
         tracing::debug!("{action:?}, having picked {id} {topic:?}");
         match action {
@@ -127,15 +127,21 @@ impl Admin {
             return Ok(());
         }
         assess(&cluster, "CreateTopics", result.error_code)?;
-        let mut history = cluster.history.borrow_mut();
-        let is_again =
-            (history.topics.iter()).any(|(id, it)| it.name == name && *id != result.topic_id);
+        let is_again = (cluster.history.borrow().topics.iter())
+            .any(|(id, it)| it.name == name && *id != result.topic_id);
         client.count(if is_again {
             "topics created again"
         } else {
             "topics created"
         });
-        history.see_topic(result.topic_id, &name, partitions);
+        (cluster.history.borrow_mut()).see_topic(result.topic_id, &name, partitions);
+        let shows = client.list().await?.topics.contains_key(&result.topic_id);
+        require!(
+            shows,
+            AdminChangeLost,
+            "node{} confirmed {name}, and does not list it",
+            client.home
+        );
         Ok(())
     }
 
@@ -163,11 +169,10 @@ impl Admin {
             "IncrementalAlterConfigs",
             response.responses[0].error_code,
         )?;
-        let mut history = cluster.history.borrow_mut();
-        history.doubted_markers.remove(&marker);
-        history.see_topic(id, &topic.name, 0).marker = Some(marker);
+        (cluster.history.borrow_mut().doubted_markers).remove(&marker);
+        (cluster.history.borrow_mut().see_topic(id, &topic.name, 0)).marker = Some(marker.clone());
         client.count("changes of settings");
-        Ok(())
+        audit::check_marker(client, &topic.name, &marker).await
     }
 }
 
@@ -258,6 +263,10 @@ async fn delete_records(client: &mut Client, id: Uuid, topic: Topic) -> Step {
     let version = client.version::<DeleteRecordsRequest>(0);
     let result = &client.ask_at(leader, version, &request).await?.topics[0].partitions[0];
     let what = format!("deleting below {offset} in {partition:?}");
+    if result.error_code == ErrorCode::OffsetOutOfRange.code() && cluster.is_replicated() {
+        // This leader's high watermark has not come so far.
+        return Err(Halt::Excused);
+    }
     assess(&cluster, &what, result.error_code)?;
     let start = result.low_watermark;
     require!(start >= offset, WrongAnswer, "{what}: it starts at {start}");

@@ -22,9 +22,15 @@ pub const MARKER: &str = "max.message.bytes";
 const EARLIEST: i64 = -2;
 /// A broker may show metadata this long after another has confirmed a change to it.
 const METADATA_LAG: Duration = Duration::from_millis(500);
+/// A new leader may take this long to show all that its predecessor did.
+const HIGH_WATERMARK_LAG: Duration = Duration::from_secs(3);
 
 pub async fn run(client: &mut Client) -> Step<FinalLogs> {
-    let (listing, mut logs) = (metadata(client).await?, FinalLogs::new());
+    for broker in client.cluster.brokers() {
+        client.home = broker;
+        metadata(client).await?;
+    }
+    let (listing, mut logs) = (client.list().await?, FinalLogs::new());
     for partition in listing.partitions() {
         logs.insert(partition, read_log(client, &listing, partition).await?);
     }
@@ -48,7 +54,7 @@ async fn compare_metadata(client: &mut Client) -> Step<Rc<Listing>> {
         let partitions = listing
             .topics
             .get(&id)
-            .map_or(0, |it| it.leaders.len() as i32);
+            .map_or(0, |it| it.partitions.len() as i32);
         match topic.deletion {
             Deletion::Asked => continue,
             Deletion::Confirmed => {
@@ -62,21 +68,15 @@ async fn compare_metadata(client: &mut Client) -> Step<Rc<Listing>> {
             AdminChangeLost,
             "{topic:?} has {partitions} partitions"
         );
-        if topic.marker.is_some() {
-            let marker = describe_marker(client, &topic.name).await?;
-            let doubted = &client.cluster.history.borrow().doubted_markers;
-            let is_doubted = marker.as_ref().is_some_and(|it| doubted.contains(it));
-            require!(
-                marker == topic.marker || is_doubted,
-                AdminChangeLost,
-                "{topic:?} has {marker:?}"
-            );
+        if let Some(marker) = &topic.marker {
+            check_marker(client, &topic.name, marker).await?;
         }
     }
     Ok(listing)
 }
 
-async fn describe_marker(client: &mut Client, topic: &str) -> Step<Option<String>> {
+/// The client's home must show the confirmed marker, or one whose request got no answer.
+pub async fn check_marker(client: &mut Client, topic: &str, confirmed: &str) -> Step {
     let resource = DescribeConfigsResource::default()
         .with_resource_type(TOPIC_RESOURCE)
         .with_resource_name(topic.to_owned().into())
@@ -85,7 +85,15 @@ async fn describe_marker(client: &mut Client, topic: &str) -> Step<Option<String
     let result = &client.ask(0, &request).await?.results[0];
     assess(&client.cluster, "DescribeConfigs", result.error_code)?;
     let config = result.configs.iter().find(|it| it.name.as_str() == MARKER);
-    Ok(config.and_then(|it| it.value.as_deref().map(str::to_owned)))
+    let shown = config.and_then(|it| it.value.as_deref());
+    let doubted = &client.cluster.history.borrow().doubted_markers;
+    require!(
+        shown.is_some_and(|it| it == confirmed || doubted.contains(it)),
+        AdminChangeLost,
+        "{topic} has {shown:?} at node{}, not {confirmed}",
+        client.home
+    );
+    Ok(())
 }
 
 /// Where a log starts, checked against what was deleted.
@@ -112,9 +120,8 @@ pub async fn start_offset(
         .with_replica_id((-1).into())
         .with_topics(vec![topic]);
     let version = client.version::<ListOffsetsRequest>(0);
-    let response = client
-        .ask_at(listing.leader(partition)?, version, &request)
-        .await?;
+    let (before, leader) = (cluster.moment(), listing.leader(partition)?);
+    let response = client.ask_at(leader, version, &request).await?;
     let answer = &response.topics[0].partitions[0];
     assess(&cluster, "ListOffsets", answer.error_code)?;
 
@@ -128,7 +135,7 @@ pub async fn start_offset(
         .get(&(name.to_string(), partition.1));
     let greatest = greatest.copied().unwrap_or(0);
     require!(
-        start >= least,
+        start >= least || cluster.reign(&before, partition, leader).is_none(),
         Resurrected,
         "{partition:?} starts at {start}, not {least}"
     );
@@ -146,7 +153,7 @@ async fn read_log(
     partition: PartitionId,
 ) -> Step<FinalLog> {
     let start_offset = start_offset(client, listing, partition).await?;
-    let mut records = Vec::new();
+    let (mut records, mut has_waited) = (Vec::new(), false);
     loop {
         let offset = start_offset + records.len() as i64;
         let asked = FetchPartition::default()
@@ -168,7 +175,13 @@ async fn read_log(
             return Err(Halt::Excused);
         }
         assess(&client.cluster, "Fetch", data.error_code)?;
-        if offset == data.high_watermark {
+        let falls_short = data.high_watermark < client.cluster.history.borrow().end(partition);
+        if falls_short && client.cluster.is_replicated() && !has_waited {
+            client.core.sleep(HIGH_WATERMARK_LAG).await;
+            has_waited = true;
+            continue;
+        }
+        if offset >= data.high_watermark {
             return Ok(FinalLog {
                 start_offset,
                 records,

@@ -2,15 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::io::IoSlice;
-use std::net::SocketAddr;
+use std::io::{self, IoSlice};
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use kafka_protocol::protocol::Request;
 use klamm_protocol::{frame, versions};
-use klamm_runtime::{Core, Socket, SocketOptions};
+use klamm_runtime::{Core, Instant, Socket, SocketOptions};
 use klamm_sim_machine::Random;
 
 use super::listing::Listing;
@@ -18,12 +17,15 @@ use crate::node::Cluster;
 use crate::verdict::{Finding, Halt, Step, require};
 
 const RECEIVE_BYTES: usize = 16 << 10;
+const PATIENCE: Duration = Duration::from_millis(1500);
 
 pub struct Client {
     pub core: Core,
     pub cluster: Rc<Cluster>,
     pub random: Random,
-    connections: BTreeMap<SocketAddr, Rc<Connection>>,
+    /// The broker that it asks whatever any broker can answer.
+    pub home: i32,
+    connections: BTreeMap<i32, Rc<Connection>>,
     pub(super) listing: Option<Rc<Listing>>,
 }
 
@@ -31,21 +33,45 @@ pub struct Client {
 pub struct Connection {
     /// No other connection has it.
     pub id: u64,
+    pub node: i32,
+    patience: Patience,
     socket: Socket,
     received: RefCell<BytesMut>,
     requests: Cell<i32>,
     replies: Cell<i32>,
 }
 
+/// How long a client waits for a connection that it began at some time.
+struct Patience {
+    core: Core,
+    cluster: Rc<Cluster>,
+    since: Instant,
+}
+
+impl Patience {
+    async fn wait<T>(&self, work: impl Future<Output = io::Result<T>>) -> Step<T> {
+        let outcome = match self.cluster.healed_at.get() {
+            Some(healed_at) if healed_at <= self.since => Some(work.await),
+            _ => self.core.timeout(PATIENCE, work).await,
+        };
+        outcome.ok_or_else(|| broken("silence"))?.map_err(broken)
+    }
+}
+
 impl Client {
     pub fn new(core: Core, cluster: Rc<Cluster>, random: Random) -> Self {
         Self {
+            home: random.pick(&cluster.brokers()),
             core,
             cluster,
             random,
             connections: BTreeMap::new(),
             listing: None,
         }
+    }
+
+    pub fn roam(&mut self) {
+        self.home = self.random.pick(&self.cluster.brokers());
     }
 
     pub fn count(&self, what: &'static str) {
@@ -70,36 +96,42 @@ impl Client {
             .between(least.max(api.min_version) as u64..=api.max_version as u64) as i16
     }
 
-    pub async fn connect(&mut self, address: SocketAddr) -> Step<Rc<Connection>> {
-        if !self.connections.contains_key(&address) {
-            let socket = self.core.connect(address, SocketOptions::default()).await;
+    pub async fn connect(&mut self, node: i32) -> Step<Rc<Connection>> {
+        if !self.connections.contains_key(&node) {
+            let patience = Patience {
+                core: self.core.clone(),
+                cluster: Rc::clone(&self.cluster),
+                since: self.core.now(),
+            };
+            let address = self.cluster.node(node).address();
+            let connecting = self.core.connect(address, SocketOptions::default());
             let connection = Connection {
                 id: self.random.any(),
-                socket: socket.map_err(broken)?,
+                node,
+                socket: patience.wait(connecting).await?,
+                patience,
                 received: RefCell::default(),
                 requests: Cell::default(),
                 replies: Cell::default(),
             };
-            self.connections.insert(address, Rc::new(connection));
+            self.connections.insert(node, Rc::new(connection));
         }
-        Ok(Rc::clone(&self.connections[&address]))
+        Ok(Rc::clone(&self.connections[&node]))
     }
 
-    /// Asks any node, in any version from `least_version` on.
+    /// Asks its home, in any version from `least_version` on.
     pub async fn ask<T: Request>(&mut self, least_version: i16, request: &T) -> Step<T::Response> {
-        let nodes = &self.cluster.nodes;
-        let address = nodes[self.random.index(nodes.len())].address();
-        self.ask_at(address, self.version::<T>(least_version), request)
+        self.ask_at(self.home, self.version::<T>(least_version), request)
             .await
     }
 
     pub async fn ask_at<T: Request>(
         &mut self,
-        address: SocketAddr,
+        node: i32,
         version: i16,
         request: &T,
     ) -> Step<T::Response> {
-        let connection = self.connect(address).await?;
+        let connection = self.connect(node).await?;
         connection.send(version, request).await?;
         connection.receive::<T>(version).await
     }
@@ -116,8 +148,8 @@ impl Connection {
         frame::encode_request(&mut frame, correlation_id, "simulated", version, request)
             .expect("the request fits its version");
         self.requests.set(correlation_id + 1);
-        let sent = self.socket.send(&mut [IoSlice::new(&frame)], false).await;
-        sent.map_err(broken)
+        let parts = &mut [IoSlice::new(&frame)];
+        self.patience.wait(self.socket.send(parts, false)).await
     }
 
     /// For a request that gets no reply.
@@ -146,13 +178,8 @@ impl Connection {
 
     async fn fill(&self, buffer: &mut BytesMut, bytes: usize) -> Step {
         while buffer.len() < bytes {
-            if self
-                .socket
-                .receive(buffer, RECEIVE_BYTES)
-                .await
-                .map_err(broken)?
-                == 0
-            {
+            let receiving = self.socket.receive(buffer, RECEIVE_BYTES);
+            if self.patience.wait(receiving).await? == 0 {
                 return Err(broken("the node closed it"));
             }
         }

@@ -1,7 +1,6 @@
 //! A consumer of every partition, with or without a fetch session, and the checks of one reply.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
@@ -18,6 +17,7 @@ use crate::verdict::{Checked, Finding, Halt, Step, require};
 
 /// Older ones cannot be sent zstd.
 const OLDEST_VERSION: i16 = 10;
+const FIRST_VERSION_FOR_FOLLOWERS: i16 = 11;
 pub const FIRST_VERSION_WITH_IDS: i16 = 13;
 const NO_SESSION_EPOCH: i32 = -1;
 
@@ -36,7 +36,7 @@ pub struct Consumer {
     wants_session: bool,
     partition_max_bytes: i32,
     positions: Positions,
-    sessions: BTreeMap<SocketAddr, Session>,
+    sessions: BTreeMap<i32, Session>,
 }
 
 impl Consumer {
@@ -120,16 +120,33 @@ impl Role for Consumer {
                 .insert(chosen, client.random.between(0..=end as u64) as i64);
         }
         let leader = listing.leader(chosen)?;
-        partitions.retain(|&it| listing.leader(it).is_ok_and(|other| other == leader));
+        let replicas = |it| listing.partition(it).map_or(&[][..], |it| &it.replicas);
+        let node = match self.version >= FIRST_VERSION_FOR_FOLLOWERS && client.random.one_in(4) {
+            true => client.random.pick(replicas(chosen)),
+            false => leader,
+        };
+        partitions.retain(|&it| match node == leader {
+            true => listing.leader(it).is_ok_and(|other| other == leader),
+            false => replicas(it).contains(&node),
+        });
         partitions.retain(|&it| it == chosen || !client.random.one_in(10));
         let position = |it| (it, self.positions.get(&it).copied().unwrap_or(0));
         let wanted: Positions = partitions.into_iter().map(position).collect();
 
         // A session whose last reply is lost cannot go on.
-        let session = self.sessions.remove(&leader).unwrap_or_default();
+        let session = self.sessions.remove(&node).unwrap_or_default();
         let request = self.request(client, &session, &wanted);
-        let ends_before = cluster.history.borrow().ends.clone();
-        let response = client.ask_at(leader, self.version, &request).await?;
+        let (before, ends) = (
+            cluster.moment(),
+            cluster.history.borrow().ends_in_reigns.clone(),
+        );
+        let response = client.ask_at(node, self.version, &request).await?;
+        let reign = |partition| cluster.reign(&before, partition, node);
+        let end_before = |it| {
+            reign(it)
+                .and_then(|epoch| ends.get(&(it, epoch)).copied())
+                .unwrap_or(0)
+        };
         if session.id != 0 && response.error_code == ErrorCode::FetchSessionIdNotFound.code() {
             return Err(Halt::Excused);
         }
@@ -157,17 +174,19 @@ impl Role for Consumer {
                     continue;
                 }
                 assess(&cluster, "Fetch", data.error_code)?;
-                let end_before = ends_before.get(&partition).copied().unwrap_or(0);
-                for placed in read(&cluster, partition, offset, end_before, data)? {
-                    cluster.history.borrow_mut().show(placed);
+                for placed in read(&cluster, partition, offset, end_before(partition), data)? {
+                    cluster.history.borrow_mut().show(placed, reign(partition));
                     self.positions.insert(partition, placed.offset + 1);
-                    client.count("records consumed");
+                    client.count(match listing.leader(partition).is_ok_and(|it| it == node) {
+                        true => "records consumed",
+                        false => "records consumed from followers",
+                    });
                     got_records = true;
                 }
             }
         }
         // A session must not sleep through records, since it is not asked for them again.
-        let has_more = |(key, at): &(&PartitionId, &i64)| ends_before.get(key) > Some(at);
+        let has_more = |(key, at): &(&PartitionId, &i64)| end_before(**key) > **at;
         if let Some(behind) = wanted.iter().find(has_more) {
             require!(
                 got_records || failed,
@@ -181,11 +200,14 @@ impl Role for Consumer {
                 epoch: session.epoch + 1,
                 positions: wanted,
             };
-            self.sessions.insert(leader, session);
+            self.sessions.insert(node, session);
         }
         for (partition, offset) in out_of_range {
             let start = audit::start_offset(client, &listing, partition).await?;
-            let excused = offset < start || cluster.history.borrow().may_be_deleted(partition.0);
+            let may_be_stale = reign(partition).is_none() || listing.leader(partition)? != node;
+            let excused = offset < start
+                || may_be_stale
+                || cluster.history.borrow().may_be_deleted(partition.0);
             require!(
                 excused,
                 Lost,

@@ -1,7 +1,7 @@
 //! Simulated Kafka clients, on a machine of their own that never fails.
 //!
-//! A client works in steps, and tries a step again until it succeeds. It has no timeouts, so a
-//! request that the node forgets shows as a lack of progress.
+//! A client works in steps, and tries a step again until it succeeds. It gives up on a reply only
+//! where a fault may have swallowed it, so a request that a node forgets shows as a lack of progress.
 
 mod admin;
 mod audit;
@@ -11,6 +11,7 @@ mod listing;
 mod producer;
 
 use std::cell::Cell;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -23,8 +24,8 @@ use self::admin::Admin;
 use self::connection::Client;
 use self::consumer::Consumer;
 use self::producer::Producer;
-use super::Cluster;
 use super::history::FinalLogs;
+use super::{Cluster, checks};
 use crate::verdict::{Checked, Halt, Step, require};
 
 const FIRST_BACKOFF: Duration = Duration::from_micros(500);
@@ -92,11 +93,15 @@ impl Clients {
         }
     }
 
+    pub fn address(&self) -> IpAddr {
+        self.machine.address()
+    }
+
     pub fn are_done(&self) -> bool {
         self.allowances.iter().all(|it| it.steps.get() == 0)
     }
 
-    /// Checks the metadata of a healed cluster, and reads all of its logs.
+    /// Checks the metadata of a healed cluster, reads all of its logs, and judges the history.
     pub fn audit(&self, simulation: &Simulation) -> Checked<FinalLogs> {
         let (client, judge) = (self.client(), &self.cluster.judge);
         let task = self.machine.start("audit", async |core| {
@@ -110,9 +115,9 @@ impl Clients {
             }
         });
         judge.expect(simulation, "the audit", || task.has_ended())?;
-        Ok(task
-            .take_output()
-            .expect("the clients' machine never fails"))
+        let logs = (task.take_output()).expect("the clients' machine never fails");
+        checks::records(&self.cluster.history.borrow(), &logs)?;
+        Ok(logs)
     }
 }
 
@@ -123,6 +128,7 @@ async fn work(mut client: Client, mut role: impl Role, allowance: &Allowance) {
             .granted
             .wait_until(|| allowance.steps.get() > 0)
             .await;
+        client.roam();
         let step = role.step(&mut client).await;
         if client.cluster.judge.hear(step).is_some() {
             allowance.steps.update(|left| left - 1);
@@ -149,6 +155,11 @@ fn assess(cluster: &Cluster, what: &str, code: i16) -> Step {
         | ErrorCode::NotController
         | ErrorCode::CoordinatorLoadInProgress
         | ErrorCode::RequestTimedOut => true,
+        ErrorCode::NotEnoughReplicas
+        | ErrorCode::NotEnoughReplicasAfterAppend
+        | ErrorCode::OffsetNotAvailable
+        | ErrorCode::ReplicaNotAvailable
+        | ErrorCode::InvalidReplicationFactor => cluster.is_replicated(),
         _ => false,
     };
     require!(excused, WrongAnswer, "{what}: {error:?}");

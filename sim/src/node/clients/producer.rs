@@ -16,6 +16,7 @@ use klamm_protocol::produce::FIRST_WITH_TOPIC_IDS;
 use super::connection::{Client, Connection};
 use super::listing::Listing;
 use super::{Role, assess};
+use crate::node::Moment;
 use crate::node::history::{PartitionId, Placed, RecordId, Sent};
 use crate::verdict::{Halt, Step, require};
 
@@ -209,9 +210,10 @@ impl Producer {
         connection: &Connection,
         flights: &[Flight],
     ) -> Step {
+        let before = client.cluster.moment();
         let send = async {
             for flight in flights {
-                tracing::debug!("producing {:?}", flight.records);
+                tracing::debug!("producing {:?} at node{}", flight.records, connection.node);
                 connection.send(flight.version, &flight.request).await?;
                 if client.random.one_in(3) {
                     client.pause(Duration::from_micros(50)).await;
@@ -226,14 +228,20 @@ impl Producer {
                     continue;
                 }
                 let response = connection.receive::<ProduceRequest>(flight.version).await?;
-                self.hear(client, flight, &response)?;
+                self.hear(client, (connection.node, &before), flight, &response)?;
             }
             Ok(())
         };
         try_join(send, receive).await.map(drop)
     }
 
-    fn hear(&mut self, client: &Client, flight: &Flight, response: &ProduceResponse) -> Step {
+    fn hear(
+        &mut self,
+        client: &Client,
+        (node, before): (i32, &Moment),
+        flight: &Flight,
+        response: &ProduceResponse,
+    ) -> Step {
         let mut history = client.cluster.history.borrow_mut();
         for (partition, records) in &flight.records {
             let name = &history.topics[&partition.0].name;
@@ -251,9 +259,10 @@ impl Producer {
             let queue = self.queues.get_mut(partition).map(|it| &mut it.batches);
             let oldest_of = queue.filter(|it| it.front().is_some_and(|it| it.records == *records));
             let what = format!("producing {records:?} to {partition:?}");
+            let reign = client.cluster.reign(before, *partition, node);
             if answer.error_code == ErrorCode::OutOfOrderSequenceNumber.code() {
                 require!(
-                    oldest_of.is_none(),
+                    oldest_of.is_none() || reign.is_none(),
                     Reordered,
                     "{what}, the next batch, is out of order"
                 );
@@ -264,12 +273,19 @@ impl Producer {
             .is_some()
             {
                 tracing::debug!("{what}: offset {}", answer.base_offset);
+                if flight.request.acks == 1 && client.cluster.is_replicated() {
+                    // It promises nothing beyond this leader's reign.
+                    continue;
+                }
                 for (offset, record) in (answer.base_offset..).zip(records.clone()) {
-                    history.acknowledge(Placed {
-                        partition: *partition,
-                        offset,
-                        record,
-                    });
+                    history.acknowledge(
+                        Placed {
+                            partition: *partition,
+                            offset,
+                            record,
+                        },
+                        reign,
+                    );
                     client.count("records acknowledged");
                 }
                 oldest_of.map(VecDeque::pop_front);

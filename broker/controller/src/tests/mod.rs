@@ -10,6 +10,7 @@ mod file;
 mod liveness;
 mod placement;
 mod properties;
+mod quorum;
 
 use std::sync::Arc;
 

@@ -125,13 +125,21 @@ impl Directories {
             }
             ids.push(id);
         }
+        let before = image.broker(identity.node_id).into_iter();
+        let before = before.flat_map(|broker| &broker.directories);
+        let lost: Vec<_> = before.filter(|id| !ids.contains(id)).collect();
+        // A disk that is not mounted looks like this, and its offsets would be given out again.
+        let empty = self.all.iter().find(|it| it.properties.is_none());
+        if let Some(empty) = empty.filter(|_| !lost.is_empty()) {
+            let path = empty.storage.path().to_owned();
+            return Err(ControlError::DirectoryEmptied { path });
+        }
         for (directory, id) in self.all.iter().zip(&ids) {
             directory.mark(core, &owner, *id).await?;
         }
 
         ids.truncate(self.log_directory_count);
-        let before = image.broker(identity.node_id).into_iter();
-        for lost in (before.flat_map(|broker| &broker.directories)).filter(|id| !ids.contains(id)) {
+        for lost in lost {
             tracing::error!(
                 directory.id = id::to_text(*lost),
                 "a log directory that this node had is gone; its partitions start again empty"

@@ -20,6 +20,11 @@ pub enum ControlError {
          directory that has it"
     )]
     MetadataMissing { path: PathBuf, evidence: String },
+    #[error(
+        "{path:?} is empty, and a log directory that this node had is gone. Mount its disk; or, to \
+         give up its partitions' records, start once without it in log.dirs"
+    )]
+    DirectoryEmptied { path: PathBuf },
     #[error("{path:?} has {key}={found:?}, but {expected_by} has {expected:?}")]
     Mismatch {
         path: PathBuf,

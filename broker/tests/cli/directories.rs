@@ -47,6 +47,24 @@ fn a_second_process_on_a_directory_is_refused() {
 }
 
 #[test]
+fn a_disk_that_is_not_mounted_is_not_taken_for_a_new_one() {
+    let disks = tempfile::tempdir().unwrap();
+    let [first, second, aside] = ["first", "second", "aside"].map(|name| disks.path().join(name));
+    let both = format!("log.dirs={},{}", first.display(), second.display());
+    let mut node = Klamm::start(&[&both]);
+    node.process.kill();
+    std::fs::rename(&second, &aside).unwrap();
+    for _ in 0..2 {
+        let output = finish(node.command(), 1);
+        assert_says(&output, "Mount its disk");
+        assert_says(&output, second.to_str().unwrap());
+    }
+    node.start_again(&[&format!("log.dirs={}", first.display())]);
+    node.process.kill();
+    node.start_again(&[&both]);
+}
+
+#[test]
 fn a_directory_that_kafka_wrote_is_refused_and_untouched() {
     let formatted = ["meta.properties", "bootstrap.checkpoint"];
     let used = [

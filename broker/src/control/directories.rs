@@ -132,7 +132,7 @@ impl Directories {
         let lost: Vec<_> = before.filter(|id| !ids.contains(id)).collect();
         // A disk that is not mounted looks like this, and its offsets would be given out again.
         let empty = self.all.iter().find(|it| it.properties.is_none());
-        if let Some(empty) = empty.filter(|_| !lost.is_empty()) {
+        if let Some(empty) = empty.filter(|_| !lost.is_empty() && !has_other_copies(settings)) {
             let path = empty.storage.path().to_owned();
             return Err(ControlError::DirectoryEmptied { path });
         }

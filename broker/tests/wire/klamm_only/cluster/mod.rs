@@ -3,6 +3,7 @@
 mod command;
 mod listings;
 mod nodes;
+mod replicas;
 
 use self::nodes::{COMBINED, Cluster};
 use crate::prelude::*;

@@ -31,6 +31,8 @@ pub fn address(port: u16) -> SocketAddr {
 /// Node ids count from 1.
 pub struct Cluster {
     pub running: BTreeMap<i32, Process>,
+    /// For the nodes that start from now on.
+    pub settings: Vec<&'static str>,
     roles: Vec<&'static str>,
     first_port: u16,
     directory: TempDir,
@@ -41,6 +43,7 @@ impl Cluster {
     pub fn plan(roles: &[&'static str]) -> Self {
         Self {
             running: BTreeMap::new(),
+            settings: Vec::new(),
             roles: roles.to_vec(),
             first_port: free_ports(),
             directory: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
@@ -83,6 +86,7 @@ impl Cluster {
         let mut command = klamm();
         command.current_dir(self.directory.path()).arg("serve");
         command.args(settings.map(|setting| format!("--override={setting}")));
+        command.args(self.settings.iter().map(|it| format!("--override={it}")));
         assert!(self.running.insert(id, Process::spawn(command)).is_none());
     }
 
@@ -103,8 +107,28 @@ impl Cluster {
         process.log()
     }
 
+    pub fn pause(&self, id: i32) {
+        let process = self.running[&id].id();
+        let mut signal = std::process::Command::new("sh");
+        signal.args(["-c", &format!("kill -STOP {process}")]);
+        assert!(signal.status().unwrap().success());
+        wait_for("every thread to stop", || {
+            let mut threads = std::fs::read_dir(format!("/proc/{process}/task"))
+                .unwrap()
+                .flatten();
+            let state = |it: std::fs::DirEntry| std::fs::read_to_string(it.path().join("stat"));
+            threads
+                .all(|it| state(it).is_ok_and(|it| it.contains(") T ")))
+                .then_some(())
+        });
+    }
+
+    pub fn log_directory(&self, id: i32) -> std::path::PathBuf {
+        self.directory.path().join(id.to_string())
+    }
+
     pub fn wipe(&self, id: i32) {
-        std::fs::remove_dir_all(self.directory.path().join(id.to_string())).unwrap();
+        std::fs::remove_dir_all(self.log_directory(id)).unwrap();
     }
 
     pub fn connect(&self, id: i32) -> Client {

@@ -1,0 +1,152 @@
+//! What replication does for clients when followers are slow, short, damaged or nearer.
+
+use super::nodes::{COMBINED, Cluster};
+use super::{RECORDS_PER_BATCH, Writer};
+use crate::prelude::*;
+use crate::support::wait_for;
+use crate::{fetch, produce};
+
+/// The values that a broker gives from `offset` on, once it has `count` of them.
+fn wait_for_records(
+    cluster: &Cluster,
+    id: i32,
+    topic: &Topic,
+    offset: i64,
+    count: usize,
+) -> Vec<String> {
+    wait_for("a replica's records", || {
+        let records = cluster.connect(id).fetch(topic, 0, offset).ok()?.records?;
+        let batches = batches::split(records).into_iter();
+        let records = batches.flat_map(|batch| batches::records(&batch));
+        let values = records.map(|record| String::from_utf8(record.value.unwrap()).unwrap());
+        Some(Vec::from_iter(values)).filter(|values| values.len() == count)
+    })
+}
+
+fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
+    range.map(|it| it.to_string()).collect()
+}
+
+#[test]
+fn records_that_no_follower_has_are_neither_acknowledged_nor_shown_nor_kept() {
+    let mut cluster = Cluster::plan(&["controller", "broker", "broker", "broker"]);
+    cluster.settings = vec!["broker.session.timeout.ms=600000"];
+    cluster.start_nodes(&[1, 2, 3, 4]);
+    let mut writer = Writer::new(&cluster, &[2, 3, 4]);
+    writer.write(&cluster);
+    let (topic, end) = (&writer.topic, writer.acknowledged as i64);
+    let request = || produce::request(topic, [(0, batches::of(&["uncommitted"]))]);
+
+    cluster.pause(3);
+    cluster.pause(4);
+    let mut client = cluster.connect(2);
+    let hasty = client.call(&request().with_timeout_ms(1));
+    assert_eq!(produce::offsets(&hasty), [Err(RequestTimedOut)]);
+    let alone = client.call(&request().with_acks(1));
+    assert_eq!(produce::offsets(&alone), [Ok(end + 1)]);
+    let patient = client.send(&request());
+    wait_for("the append", || {
+        cluster.connect(2).fetch(topic, 0, end + 3).ok()
+    });
+    cluster.kill(3);
+    cluster.kill(4);
+    let patient = client.receive(patient);
+    assert_eq!(
+        produce::offsets(&patient),
+        [Err(NotEnoughReplicasAfterAppend)]
+    );
+    assert_eq!(
+        produce::offsets(&client.call(&request())),
+        [Err(NotEnoughReplicas)]
+    );
+    writer.assert_all_is_read_back(&cluster);
+
+    cluster.kill(2);
+    cluster.start_nodes(&[3, 4]);
+    writer.write(&cluster);
+    cluster.start_nodes(&[2]);
+    cluster.wait_for_words(2, &format!("from offset {} to {end}", end + 3));
+    let held = wait_for_records(&cluster, 2, &writer.topic, 0, writer.acknowledged);
+    assert_eq!(held, numbers(0..writer.acknowledged));
+}
+
+#[test]
+fn deleted_records_stay_deleted_on_every_replica_and_a_new_one_starts_inside_a_batch() {
+    let mut cluster = Cluster::start(&COMBINED);
+    let mut writer = Writer::new(&cluster, &[1, 2, 3]);
+    writer.write(&cluster);
+    let (topic, start) = (&writer.topic, RECORDS_PER_BATCH as i64 + 1);
+    let deleted = cluster.at_leader(topic, |client| client.delete_records(topic, 0, start));
+    assert_eq!(deleted, start);
+    cluster.kill(1);
+    let start_at = |client: &mut Client| Ok(client.fetch(topic, 0, start)?.log_start_offset);
+    assert_eq!(cluster.at_leader(topic, start_at), start);
+
+    cluster.wipe(1);
+    cluster.start_nodes(&[1]);
+    cluster.wait_until_in_sync(topic, 3);
+    let kept = numbers(RECORDS_PER_BATCH..writer.acknowledged);
+    assert_eq!(
+        wait_for_records(&cluster, 1, topic, start, kept.len()),
+        kept
+    );
+    assert_eq!(start_at(&mut cluster.connect(1)), Ok(start));
+}
+
+#[test]
+fn a_damaged_replica_is_copied_again_and_serves_no_bad_byte() {
+    let mut cluster = Cluster::start(&COMBINED);
+    let mut writer = Writer::new(&cluster, &[1, 2, 3]);
+    writer.write(&cluster);
+    cluster.stop(3);
+    let path = cluster
+        .log_directory(3)
+        .join("orders-0/00000000000000000000.log");
+    let mut bytes = std::fs::read(&path).unwrap();
+    bytes[65] ^= 1;
+    std::fs::write(&path, bytes).unwrap();
+    cluster.start_nodes(&[3]);
+    let held = wait_for_records(&cluster, 3, &writer.topic, 0, writer.acknowledged);
+    assert_eq!(held, numbers(0..writer.acknowledged));
+    cluster.wait_for_words(3, "copying orders-0 afresh");
+    cluster.wait_until_in_sync(&writer.topic, 3);
+}
+
+#[test]
+fn a_consumer_is_sent_to_the_replica_in_its_rack() {
+    let mut cluster = Cluster::plan(&COMBINED);
+    for (id, rack) in (1..).zip(["broker.rack=a", "broker.rack=b", "broker.rack=c"]) {
+        let selector =
+            "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector";
+        cluster.settings = vec![rack, selector];
+        cluster.spawn(id);
+    }
+    (1..=3).for_each(|id| cluster.wait_for_words(id, " ready "));
+    let mut writer = Writer::new(&cluster, &[1, 2, 3]);
+    writer.write(&cluster);
+    let topic = &writer.topic;
+    for (rack, preferred) in [("a", -1), ("c", 3), ("elsewhere", -1)] {
+        let request = fetch::request(topic, &[(0, 0)]).with_rack_id(text(rack));
+        let response = cluster.connect(1).call(&request);
+        let partition = fetch::partitions(&response).next().unwrap();
+        assert_eq!(partition.preferred_read_replica.0, preferred);
+        assert_eq!(
+            partition.records.as_ref().unwrap().is_empty(),
+            preferred >= 0
+        );
+    }
+    wait_for_records(&cluster, 3, topic, 0, writer.acknowledged);
+    let beyond = cluster.connect(3).fetch(topic, 0, 1_000);
+    assert_eq!(beyond.err(), Some(NotLeaderOrFollower));
+}
+
+#[test]
+fn a_follower_of_another_cluster_is_turned_away() {
+    let mut cluster = Cluster::start(&["broker,controller"]);
+    // The key and version; follower 2 in broker epoch 0; leader 1; shard 0 of 2.
+    let fields = b"KR\0\x01\0\0\0\x02\0\0\0\0\0\0\0\0\0\0\0\x01\0\x02\0\0";
+    let mut client = cluster.connect(1);
+    client.write(&crate::client::framed(&[&fields[..], b"another"].concat()));
+    client.assert_closed();
+    cluster.wait_for_words(1, "it belongs to another cluster");
+}

@@ -266,8 +266,6 @@ pub struct Delta {
     pub changed: Vec<Arc<Topic>>,
     /// The cluster's or a broker's overrides changed, and with them maybe every topic's settings.
     pub broker_overrides_changed: bool,
-    /// A broker came, went or changed its state.
-    pub brokers_changed: bool,
 }
 
 impl Delta {
@@ -277,7 +275,6 @@ impl Delta {
             deleted: Vec::new(),
             changed: image.topics().cloned().collect(),
             broker_overrides_changed: true,
-            brokers_changed: true,
         }
     }
 
@@ -287,7 +284,6 @@ impl Delta {
         let mut delta = Self {
             broker_overrides_changed: before.cluster_overrides != after.cluster_overrides
                 || before.broker_overrides != after.broker_overrides,
-            brokers_changed: before.brokers != after.brokers,
             ..Self::default()
         };
         for difference in before.topics_by_id.diff(&after.topics_by_id) {

@@ -20,14 +20,12 @@ use crate::{Corrupt, Delta, Image, Overrides, Partition, PartitionId, Topic, nam
 pub(crate) struct Touched {
     topics: BTreeSet<Uuid>,
     broker_overrides: bool,
-    brokers: bool,
 }
 
 impl Touched {
     pub fn into_delta(self, before: &Image, after: &Image) -> Delta {
         let mut delta = Delta {
             broker_overrides_changed: self.broker_overrides,
-            brokers_changed: self.brokers,
             ..Delta::default()
         };
         for id in self.topics {
@@ -104,11 +102,9 @@ impl State {
                 self.features.insert(name, level);
             }
             Record::Broker(broker) => {
-                touched.brokers = true;
                 self.brokers.insert(broker.id, Arc::new(broker.into()));
             }
             Record::RemoveBroker(id) => {
-                touched.brokers = true;
                 self.brokers.remove(&id);
             }
             Record::Topic {

@@ -87,8 +87,6 @@ pub struct ReplicaReport {
 
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {
-    /// It is readable, but may lack records that it acknowledged.
-    Lost,
     /// It cannot be read or written.
     Damaged,
     /// The answer to [`crate::Partition::awaits_log_end_of`], as seen in this leader epoch.

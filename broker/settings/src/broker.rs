@@ -90,8 +90,9 @@ typed_settings! {
         auto_create_topics_enable: bool = setting("auto.create.topics.enable", Boolean, "true");
         /// Whether topics can be deleted.
         delete_topic_enable: bool = setting("delete.topic.enable", Boolean, "true");
-        /// The partitions of a topic that is created without a number.
-        num_partitions: i32 = setting("num.partitions", Int, "1").at_least(1);
+        /// The partitions of a topic that is created without a number. The controller's value counts,
+        /// unless the topic is created automatically by a broker that sets its own.
+        num_partitions: i32 = NUM_PARTITIONS;
         /// How often old segments are looked for.
         log_retention_check_interval_ms: u64 = setting("log.retention.check.interval.ms", Long, "300000").at_least(1);
         /// How long a partition remembers an idempotent producer after its last write.
@@ -138,10 +139,11 @@ const LOG_DIR: Definition = setting("log.dir", List, "./klamm-data")
     .check(PLAIN_PATHS)
     .text("Stands in for `log.dirs` where that is unset.");
 
+const NUM_PARTITIONS: Definition = setting("num.partitions", Int, "1").at_least(1);
 pub(crate) const DEFAULT_REPLICATION_FACTOR: Definition = setting("default.replication.factor", Int, "1")
     .between(1, i16::MAX as i64)
     .scaled(|brokers| brokers.clamp(1, FULL_REPLICATION))
-    .text("The replicas of a topic that is created without a number. Unset, it is 3, or the cluster's size if that is less: its controllers if they are brokers too, or the most brokers that it has had.");
+    .text("The replicas of a topic that is created without a number; whose value counts is as for `num.partitions`. Unset, it is 3, or the cluster's size if that is less.");
 
 const CONFIG_PROVIDERS: Definition = setting("config.providers", List, "")
     .text("The names that `${name:...}` can use besides `file`, `env` and `directory`.");
@@ -231,6 +233,17 @@ impl BrokerSettings {
             )),
             (node, log_dirs) => Err(node.err().into_iter().chain(log_dirs.err()).collect()),
         }
+    }
+
+    /// The partitions and replicas of a topic that this broker creates automatically. `None` leaves
+    /// the number to the controller.
+    pub fn automatic_topic_shape(&self) -> (Option<i32>, Option<i16>) {
+        let partitions = self.given.get(&NUM_PARTITIONS);
+        let replicas = self.given.get(&DEFAULT_REPLICATION_FACTOR);
+        (
+            partitions.and_then(i32::from_value),
+            replicas.and_then(i16::from_value),
+        )
     }
 
     /// How many brokers a controller with these settings expects before any has joined.

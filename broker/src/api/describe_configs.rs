@@ -8,7 +8,7 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use klamm_controller::{ConfigResource, Outcome, Refusal, names};
-use klamm_settings::Described;
+use klamm_settings::{Described, Source};
 
 use super::{RequestContext, admin, configs};
 
@@ -66,7 +66,18 @@ fn describe(context: &RequestContext, resource: &ConfigResource) -> Outcome<Vec<
             };
             let topic = context.image.topic(name).ok_or_else(unknown)?;
             let layers = layers.with_replicas(topic.replication_factor());
-            Ok(layers.describe_topic(&topic.overrides))
+            let mut described = layers.describe_topic(&topic.overrides);
+            // The controller's default is the one in force, and its file may differ from this one.
+            let own = layers.election_rules(&topic.overrides).min_insync_replicas;
+            let in_force = topic.partitions[0].min_isr;
+            if own.min(topic.replication_factor()) != in_force {
+                for config in (described.iter_mut()).filter(|it| it.name == "min.insync.replicas") {
+                    config.value = Some(in_force.to_string());
+                    config.source = Source::Cluster;
+                    config.synonyms.clear();
+                }
+            }
+            Ok(described)
         }
         ConfigResource::Broker(_) => Ok(layers.describe_node()),
         ConfigResource::Cluster => Ok(layers.describe_cluster()),

@@ -89,8 +89,13 @@ async fn create_missing(context: &RequestContext, asked: &BTreeSet<TopicName>) {
             && names::check(name).is_ok()
     });
     let most = MAX_PARTITIONS_PER_COMMAND / context.settings.num_partitions as usize;
+    let (partitions, replicas) = context.settings.automatic_topic_shape();
     let topics: Vec<_> = (missing.take(most.max(1)))
-        .map(|name| NewTopic::with_defaults(name.as_str()))
+        .map(|name| NewTopic {
+            partitions: partitions.unwrap_or(-1),
+            replication_factor: replicas.unwrap_or(-1),
+            ..NewTopic::with_defaults(name.as_str())
+        })
         .collect();
     if topics.is_empty() {
         return;

@@ -131,9 +131,9 @@ impl Decision<'_> {
         self.change(reports, |partition, condition| {
             match condition {
                 _ if !partition.replicas.contains(&broker) => {}
-                Condition::Lost | Condition::Damaged => {
+                Condition::Damaged => {
                     partition.disqualify(broker);
-                    partition.set_damaged(broker, condition == Condition::Damaged);
+                    partition.set_damaged(broker, true);
                     // Else the leader could admit it again by the progress that it made before.
                     partition.leader_epoch += 1;
                 }

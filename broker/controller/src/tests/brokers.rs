@@ -40,7 +40,7 @@ fn a_second_process_is_refused_until_the_first_is_fenced_and_then_replaces_it() 
     let of_the_first = [
         Command::Heartbeat(cluster.heartbeat(1, Intent::Serve)),
         cluster.fencing(1),
-        cluster.report(1, Condition::Lost),
+        cluster.report(1, Condition::Damaged),
         cluster.alter_isr(1, cluster.isr_change(&[1])),
     ];
     cluster.fence(&[1]);

@@ -97,7 +97,6 @@ fn a_delta_has_the_net_effect_of_its_commands() {
         deleted: vec![old],
         changed: vec![Arc::clone(node.image().topic("again").unwrap())],
         broker_overrides_changed: false,
-        brokers_changed: false,
     };
     assert_eq!(delta, expected);
 }

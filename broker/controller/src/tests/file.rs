@@ -32,7 +32,6 @@ fn reason(file: &[u8]) -> String {
 
 fn append(file: &mut Vec<u8>, commit: u64, entries: &[(u64, u64, &[u8])]) {
     let entries = entries.iter().map(|(index, term, data)| v1::Entry {
-        voters: None,
         index: *index,
         term: *term,
         data: data.to_vec(),

@@ -107,3 +107,23 @@ fn an_operator_can_force_a_leader_and_bring_back_the_preferred_one() {
     assert_eq!(elect(&mut client, &topic, PREFERRED), Ok(()));
     assert_eq!(cluster.leader(&topic), 3);
 }
+
+#[test]
+fn a_broker_shapes_its_automatic_topics_and_reports_the_controllers_min_isr() {
+    let mut cluster = Cluster::plan(&ROLES[..3]);
+    cluster.settings = vec!["num.partitions=4", "min.insync.replicas=2"];
+    cluster.start_nodes(&[1]);
+    cluster.settings = vec!["default.replication.factor=2"];
+    cluster.start_nodes(&[2, 3]);
+    let mut client = cluster.connect(2);
+    let request = metadata::request(&["t"]).with_allow_auto_topic_creation(true);
+    let partitions = wait_for("the topic", || {
+        let topic = client.call(&request).topics.remove(0);
+        (topic.error_code == 0).then_some(topic.partitions)
+    });
+    assert_eq!(
+        (partitions.len(), partitions[0].replica_nodes.len()),
+        (4, 2)
+    );
+    assert_eq!(client.topic_config("t", "min.insync.replicas").0, "2");
+}

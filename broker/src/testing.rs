@@ -9,7 +9,7 @@ use std::vec;
 
 use bytes::{Bytes, BytesMut};
 use klamm_runtime::backend::{Operation, SocketBackend};
-use klamm_runtime::{FileRange, Socket};
+use klamm_runtime::{Connection, FileRange, Socket};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -97,6 +97,10 @@ impl SocketBackend for ScriptedPeer {
     }
 
     fn shutdown(&self) {}
+
+    fn release(self: Rc<Self>) -> io::Result<Connection> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }
 
 /// Bytes in which a slip of any distance below 251 shows.

@@ -132,7 +132,8 @@ impl Directories {
         let lost: Vec<_> = before.filter(|id| !ids.contains(id)).collect();
         // A disk that is not mounted looks like this, and its offsets would be given out again.
         let empty = self.all.iter().find(|it| it.properties.is_none());
-        if let Some(empty) = empty.filter(|_| !lost.is_empty() && !has_other_copies(settings)) {
+        let can_copy = || has_other_copies(settings) && !keeps_sole_replicas(image, identity);
+        if let Some(empty) = empty.filter(|_| !lost.is_empty() && !can_copy()) {
             let path = empty.storage.path().to_owned();
             return Err(ControlError::DirectoryEmptied { path });
         }
@@ -239,6 +240,14 @@ pub fn check_node_id(
 ) -> Result<(), ControlError> {
     let expected = settings.node_id.to_string();
     compare(path, "node.id", found, "the configuration", &expected)
+}
+
+/// One that has lost its metadata too is a new node, and keeps nothing.
+fn keeps_sole_replicas(image: &Image, identity: Identity) -> bool {
+    let before = image.broker(identity.node_id);
+    let mut partitions = (image.replicas_on(identity.node_id)).filter_map(|id| image.partition(id));
+    before.is_some_and(|it| it.metadata_directory == identity.directory_id)
+        && partitions.any(|partition| partition.replicas.len() == 1)
 }
 
 async fn read_properties(

@@ -1,5 +1,7 @@
 //! The control plane on a simulated machine.
 
+mod liveness;
+
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -30,6 +32,8 @@ struct Node {
     image: Rc<RefCell<Image>>,
     /// While it is set, the second shard confirms nothing.
     stalled: Rc<(Cell<bool>, Signal)>,
+    /// What the shards say of their journals.
+    disk_stalled_for: Rc<Cell<Duration>>,
     directories: Vec<LogDirectory>,
 }
 
@@ -45,9 +49,11 @@ impl Node {
         let (quorum, commits) =
             Quorum::open(core, Arc::clone(&settings), &directories, 2, None).await?;
         let (membership, links) = Membership::new(core, &settings, (quorum.clone(), commits), 2);
+        let disk_stalled_for = Rc::new(Cell::default());
         let mut links = links.into_iter().map(|link| {
             let (client, feed, roll_call) = link.attach(core);
-            core.spawn(roll_call.answer(Vec::new, || Duration::ZERO));
+            let stalled_for = Rc::clone(&disk_stalled_for);
+            core.spawn(roll_call.answer(Vec::new, move || stalled_for.get()));
             (client, feed)
         });
         let ((client, mut first), (_, mut second)) = (links.next().unwrap(), links.next().unwrap());
@@ -56,6 +62,7 @@ impl Node {
             client,
             image: Rc::default(),
             stalled: Rc::default(),
+            disk_stalled_for,
             directories,
         };
         let (image, stalled) = (Rc::clone(&node.image), Rc::clone(&node.stalled));

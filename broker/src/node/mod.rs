@@ -7,6 +7,8 @@
 
 mod resources;
 mod shards;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::net::SocketAddr;

@@ -106,7 +106,12 @@ impl Process {
     /// Sends SIGTERM and waits.
     pub fn terminate(&mut self) -> ExitStatus {
         assert!(self.is_running(), "the process had already ended");
-        let kill = format!("kill -TERM {}", self.id());
+        self.signal("TERM");
+        self.wait()
+    }
+
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.id());
         assert!(
             Command::new("sh")
                 .args(["-c", &kill])
@@ -114,7 +119,6 @@ impl Process {
                 .unwrap()
                 .success()
         );
-        self.wait()
     }
 
     /// Sends SIGKILL and waits.

@@ -135,6 +135,20 @@ fn a_running_broker_that_is_unregistered_registers_again() {
 }
 
 #[test]
+fn of_two_processes_with_one_id_only_one_serves() {
+    let mut cluster = Cluster::plan(&["controller", "broker", "broker"]);
+    cluster.start_nodes(&[1, 2]);
+    cluster.spawn_as(3, 2);
+    cluster.wait_for_words(3, "Another process is running with node.id 2");
+    cluster.running[&2].signal("STOP");
+    cluster.wait_for_words(3, " ready ");
+    let mut replaced = cluster.running.remove(&2).unwrap();
+    replaced.signal("CONT");
+    assert_eq!(replaced.wait().code(), Some(1));
+    assert!(replaced.log().contains("needs a node.id of its own"));
+}
+
+#[test]
 fn a_node_says_that_it_waits_for_a_quorum_and_stops_when_told_to() {
     let mut cluster = Cluster::plan(&COMBINED);
     cluster.spawn(1);

@@ -63,6 +63,11 @@ impl Cluster {
     }
 
     pub fn spawn(&mut self, id: i32) {
+        self.spawn_as(id, id);
+    }
+
+    /// With the ports and the directory of `id`.
+    pub fn spawn_as(&mut self, id: i32, node_id: i32) {
         let voters = (1..=self.roles.len() as i32).filter(|&id| self.has_role(id, "controller"));
         let voters: Vec<_> = (voters.map(|id| format!("{id}@{}", self.controller(id)))).collect();
         let listeners = [
@@ -75,7 +80,7 @@ impl Cluster {
         let listeners = listeners.into_iter();
         let listeners = listeners.filter_map(|(role, it)| self.has_role(id, role).then_some(it));
         let settings = [
-            format!("node.id={id}"),
+            format!("node.id={node_id}"),
             format!("process.roles={}", self.roles[id as usize - 1]),
             format!("listeners={}", Vec::from_iter(listeners).join(",")),
             format!("controller.quorum.voters={}", voters.join(",")),

@@ -7,6 +7,8 @@ mod active;
 mod calls;
 mod disk;
 mod start;
+#[cfg(test)]
+mod tests;
 
 use std::future::poll_fn;
 use std::path::PathBuf;

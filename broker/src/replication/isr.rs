@@ -11,8 +11,8 @@ use klamm_controller::Partition;
 use klamm_runtime::Instant;
 use smallvec::SmallVec;
 
-/// How long the watermark waits for an outsider that has been sent all that lies below it. Under
-/// steady load it could otherwise never be level.
+/// How long the watermark waits for an outsider that is less than this far behind, or has been sent
+/// all that is committed. Under steady load it could otherwise never be level.
 const JOINING_GRACE: Duration = Duration::from_secs(1);
 const UNKNOWN: i64 = -1;
 
@@ -200,8 +200,10 @@ impl Isr {
             let is_level = self.is_level(&self.followers[place], extent);
             let follower = &mut self.followers[place];
             let has_new_progress = std::mem::take(&mut follower.has_new_progress);
+            let mut is_near = follower.fetched_offset >= extent.high_watermark;
             // One that was put out for lagging has to reach the goal that it missed.
             if follower.durable_offset >= follower.goal.0 {
+                is_near |= now - follower.goal.1 <= JOINING_GRACE;
                 follower.goal = (extent.end_offset, now);
                 follower.is_lagging = false;
             } else if now - follower.goal.1 > max_lag {
@@ -213,11 +215,9 @@ impl Isr {
             follower.seat = match follower.seat {
                 _ if follower.is_lagging || !follower.is_eligible(&is_active) => Seat::Outside,
                 _ if is_level => Seat::Joining,
-                _ if has_new_progress && follower.fetched_offset >= extent.high_watermark => {
-                    Seat::Nearing {
-                        until: now + JOINING_GRACE,
-                    }
-                }
+                _ if has_new_progress && is_near => Seat::Nearing {
+                    until: now + JOINING_GRACE,
+                },
                 Seat::Nearing { until } if now < until => follower.seat,
                 _ => Seat::Outside,
             };

@@ -90,7 +90,12 @@ fn a_follower_keeps_exactly_what_it_shares_with_the_leader() {
                 let is_trusted = shared >= leader.start.max(follower.start) && random.bool();
                 let is_comparable = shared > leader.start.max(follower.start);
                 let has_started_over = follower.reconcile(leader, is_trusted);
-                assert!(leader.records.starts_with(&follower.records), "seed {seed}");
+                let kept = follower.start..follower.records.len();
+                assert_eq!(
+                    follower.records[kept.clone()],
+                    leader.records[kept],
+                    "seed {seed}"
+                );
                 if is_trusted || is_comparable {
                     assert!(!has_started_over, "seed {seed}");
                     assert_eq!(follower.records.len(), shared, "seed {seed}");

@@ -7,7 +7,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use klamm_protocol::batch::Header;
+use klamm_protocol::batch::{Header, split};
 use klamm_runtime::Instant;
 use klamm_storage::{AppendError, Log, StorageError};
 
@@ -181,14 +181,18 @@ impl Partition {
     ) {
         let state = self.with_follower(|follower| {
             follower.unsynced_bytes += batches.len() as u64;
-            (follower.phase, follower.is_damaged)
+            (follower.phase, follower.epoch, follower.is_damaged)
         });
-        let (Some(log), Some((phase @ (Phase::Asked | Phase::Streaming), is_damaged))) =
+        let (Some(log), Some((phase @ (Phase::Asked | Phase::Streaming), epoch, is_damaged))) =
             (&self.log, state)
         else {
             return;
         };
         match message {
+            // A deposed leader's file may be cut and filled again while a range of it is being sent.
+            _ if split(batches).any(|(header, _)| header.leader_epoch > epoch) => {
+                self.rest(shard, log)
+            }
             ToFollower::Records { high_watermark, .. } if phase == Phase::Streaming => {
                 match log.append_replicated(batches, now_ms) {
                     Ok(()) => self.note_marks(shard, log, high_watermark, 0),

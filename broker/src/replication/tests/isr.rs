@@ -12,6 +12,9 @@ use crate::replication::isr::{Extent, Isr};
 const LEADER: i32 = 0;
 const MAX_LAG: Duration = Duration::from_secs(3);
 
+/// The partition epoch that it was made in, and the followers that it names.
+type Command = (i32, Vec<(i32, Option<u64>)>);
+
 #[derive(Clone, Copy, Default)]
 struct Replica {
     broker_epoch: u64,
@@ -36,8 +39,7 @@ struct World {
     partition: Partition,
     /// The leader's view first, then those on their way to it.
     views: VecDeque<Committed>,
-    /// Each with the partition epoch that it was made in.
-    commands: Vec<(i32, Vec<(i32, Option<u64>)>)>,
+    commands: Vec<Command>,
 }
 
 impl World {
@@ -103,7 +105,7 @@ impl World {
         }
     }
 
-    fn decide(&mut self, (epoch, members): (i32, Vec<(i32, Option<u64>)>)) {
+    fn decide(&mut self, (epoch, members): Command) {
         let is_allowed = |&(id, broker_epoch): &(i32, Option<u64>)| {
             let replica = self.replicas[id as usize];
             self.partition.isr.contains(&id)

@@ -1,5 +1,5 @@
-//! A partition while it follows: asking for a stream, appending what comes, and cutting the log
-//! where the leader says that they differ.
+//! A partition while it follows: asking for a stream, appending what comes, and reporting its
+//! progress.
 //!
 //! Nothing that the leader says of its high watermark counts until it has found this log to be a
 //! prefix of its own.
@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use klamm_protocol::batch::{Header, split};
 use klamm_runtime::Instant;
-use klamm_storage::{AppendError, Log, StorageError};
+use klamm_storage::{AppendError, Log};
 
+use super::cuts::Cut;
 use super::role::Role;
 use super::{Assignment, Partition};
 use crate::replication::Upstream;
@@ -37,7 +38,7 @@ pub struct Follower {
     /// Whether the stream was asked for with a damaged log.
     is_damaged: bool,
     /// The leader's start, where that lies inside the batch that an empty log awaits.
-    wanted_offset: i64,
+    pub wanted_offset: i64,
     leader_high_watermark: i64,
     leader_start_offset: i64,
     told_start_offset: i64,
@@ -45,15 +46,6 @@ pub struct Follower {
     /// What this stream holds of the link's window, and the log's count when it last gave some back.
     unsynced_bytes: u64,
     durable_bytes: u64,
-}
-
-enum Cut {
-    At(i64),
-    /// Empties the log. It then asks for `wanted_offset`.
-    All {
-        start_offset: i64,
-        wanted_offset: i64,
-    },
 }
 
 impl Follower {
@@ -70,7 +62,7 @@ impl Follower {
 }
 
 impl Partition {
-    fn with_follower<T>(&self, work: impl FnOnce(&mut Follower) -> T) -> Option<T> {
+    pub(super) fn with_follower<T>(&self, work: impl FnOnce(&mut Follower) -> T) -> Option<T> {
         match &mut *self.role.borrow_mut() {
             Role::Follower(follower) => Some(work(follower)),
             _ => None,
@@ -86,7 +78,7 @@ impl Partition {
     }
 
     /// Takes a new stream, so that whatever is still on its way for the old one is dropped.
-    fn open(self: &Rc<Self>, shard: &Rc<Shard>, log: &Log, leader: i32, epoch: i32) {
+    pub(super) fn open(self: &Rc<Self>, shard: &Rc<Shard>, log: &Log, leader: i32, epoch: i32) {
         let (upstream, stream) = Upstream::join(shard, leader, log.name(), self);
         let follower = Follower {
             epoch,
@@ -111,7 +103,7 @@ impl Partition {
     }
 
     /// Gives up the stream, and asks again after `replica.fetch.backoff.ms`.
-    fn rest(self: &Rc<Self>, shard: &Rc<Shard>, log: &Log) {
+    pub(super) fn rest(self: &Rc<Self>, shard: &Rc<Shard>, log: &Log) {
         if let Some((leader, epoch)) = self.with_follower(|it| (it.upstream.leader(), it.epoch)) {
             self.open(shard, log, leader, epoch);
             let until =
@@ -337,62 +329,5 @@ impl Partition {
                 }
             });
         });
-    }
-
-    fn cut(self: &Rc<Self>, shard: &Rc<Shard>, log: &Log, cut: Cut) {
-        let epoch = self.with_follower(|it| it.epoch);
-        self.change_role(shard, Role::Cutting);
-        let (partition, shard, log) = (Rc::clone(self), Rc::clone(shard), log.clone());
-        shard.core.clone().spawn(async move {
-            let result = partition.cut_log(&log, &cut).await;
-            partition.role.replace(Role::Idle);
-            let assignment = partition.assignment.borrow().clone();
-            if let Some(same) = assignment.filter(|it| Some(it.leader_epoch) == epoch) {
-                partition.open(&shard, &log, same.leader, same.leader_epoch);
-                match (result, cut) {
-                    (Err(_), _) => partition.rest(&shard, &log),
-                    (Ok(()), Cut::All { wanted_offset, .. }) => {
-                        partition.with_follower(|it| it.wanted_offset = wanted_offset);
-                    }
-                    (Ok(()), Cut::At(_)) => {}
-                }
-            }
-            partition.assume_role(&shard);
-            partition.ask_leader(&shard);
-            shard.replication.wake_links();
-        });
-    }
-
-    async fn cut_log(&self, log: &Log, cut: &Cut) -> Result<(), StorageError> {
-        let _turn = self.maintenance.take().await;
-        let (name, end_offset) = (self.name(), log.end_offset());
-        let result = match *cut {
-            Cut::At(offset) if offset < self.high_watermark.get() => {
-                tracing::warn!(
-                    "cutting {name} from offset {end_offset} to {offset}, below its high watermark, after an unclean election"
-                );
-                log.truncate_to(offset).await
-            }
-            Cut::At(offset) => {
-                tracing::info!(
-                    "cutting {name} from offset {end_offset} to {offset}, as its leader has it"
-                );
-                log.truncate_to(offset).await
-            }
-            Cut::All { start_offset, .. } => {
-                tracing::info!(
-                    "copying {name} afresh from offset {start_offset}; it ended at {end_offset}"
-                );
-                let result = log.reset(start_offset).await;
-                if result.is_ok() {
-                    self.is_failure_reported.set(false);
-                }
-                result
-            }
-        };
-        let high_watermark = self.high_watermark.get().min(log.end_offset());
-        self.high_watermark
-            .set(high_watermark.max(log.start_offset()));
-        result
     }
 }

@@ -3,6 +3,7 @@
 //! The high watermark is the one line for showing records and for acknowledging `acks=all`. With a
 //! single replica it follows the log's durable offset.
 
+mod cuts;
 mod follower;
 mod leader;
 mod role;

@@ -17,6 +17,10 @@ use super::{Assignment, Goal, Partition};
 use crate::shard::Shard;
 use crate::shard::topics::log_config;
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would cost each append a cache miss"
+)]
 pub enum Role {
     Idle,
     Leader(Leader),

@@ -117,13 +117,13 @@ impl Stored {
             self.0.snapshot = snapshot;
             self.0.entries.clear();
         }
-        if let Some(first) = append.entries.first() {
-            if first.index <= self.0.hard_state.commit {
-                return Err(Corrupt::new(format!(
-                    "entry {} is replaced after it was committed",
-                    first.index
-                )));
-            }
+        if let Some(first) = append.entries.first()
+            && first.index <= self.0.hard_state.commit
+        {
+            return Err(Corrupt::new(format!(
+                "entry {} is replaced after it was committed",
+                first.index
+            )));
         }
         overwrite(&mut self.0.entries, append.entries);
         self.0.hard_state = append.hard_state;

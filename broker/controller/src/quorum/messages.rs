@@ -22,7 +22,7 @@ impl Quorum {
         if self.defers(from, &message) {
             return;
         }
-        let message = self.to_library(from, message);
+        let message = self.translate(from, message);
         // The only error is an answer from a node that is no voter.
         drop(self.node.step(message));
         self.make_way(from);
@@ -58,7 +58,7 @@ impl Quorum {
         }
     }
 
-    fn to_library(&mut self, from: u64, RaftMessage { term, body }: RaftMessage) -> Message {
+    fn translate(&mut self, from: u64, RaftMessage { term, body }: RaftMessage) -> Message {
         let mut message = Message {
             from,
             to: self.node.raft.id,

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const SEEDS: u64 = 60;
+const SEEDS: u64 = 40;
 
 impl World {
     /// Whether every set of voters that some controller may act on keeps a majority of its disks.

@@ -61,6 +61,13 @@ fn records_that_no_follower_has_are_neither_acknowledged_nor_shown_nor_kept() {
     );
     writer.assert_all_is_read_back(&cluster);
 
+    // Alone, it cannot tell how much of its log an earlier leader has shown.
+    cluster.kill(2);
+    cluster.start_nodes(&[2]);
+    wait_for("the new leader's refusal", || {
+        (cluster.connect(2).end_offset(topic, 0) == Err(OffsetNotAvailable)).then_some(())
+    });
+
     cluster.kill(2);
     cluster.start_nodes(&[3, 4]);
     writer.write(&cluster);
@@ -138,6 +145,24 @@ fn a_consumer_is_sent_to_the_replica_in_its_rack() {
     wait_for_records(&cluster, 3, topic, 0, writer.acknowledged);
     let beyond = cluster.connect(3).fetch(topic, 0, 1_000);
     assert_eq!(beyond.err(), Some(NotLeaderOrFollower));
+}
+
+#[test]
+fn a_follower_names_the_leader_and_a_new_leader_lets_no_batch_overtake() {
+    let cluster = Cluster::start(&COMBINED);
+    let writer = Writer::new(&cluster, &[1, 2, 3]);
+    let batch = |sequence| batches::sequenced(writer.producer_id, 0, sequence, 1);
+    let response = (cluster.connect(2)).call(&produce::request(&writer.topic, [(0, batch(0))]));
+    assert_eq!(produce::offsets(&response), [Err(NotLeaderOrFollower)]);
+    let hint = &response.responses[0].partition_responses[0].current_leader;
+    assert_eq!(
+        (hint.leader_id.0, response.node_endpoints[0].node_id.0),
+        (1, 1)
+    );
+
+    let mut leader = cluster.connect(1);
+    let answers = [1, 0, 1, 0].map(|sequence| leader.produce(&writer.topic, 0, batch(sequence)));
+    assert_eq!(answers, [Err(NotEnoughReplicas), Ok(0), Ok(1), Ok(0)]);
 }
 
 #[test]

@@ -73,7 +73,7 @@ impl Outbox {
 /// A node of this cluster, or one that has none yet.
 pub struct Peer {
     pub hello: Hello,
-    socket: Socket,
+    pub socket: Socket,
     received: BytesMut,
 }
 

@@ -2,9 +2,11 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::select;
 use klamm_controller::Link;
 use klamm_runtime::{Core, Socket, SocketOptions};
 use klamm_settings::{BrokerSettings, Voter};
@@ -51,7 +53,16 @@ pub async fn keep_dialed(shared: Rc<Shared>, position: usize, voter: Voter, is_o
             Ok(peer) => {
                 let (node, since) = (peer.hello.identity.node_id, core.now());
                 tracing::debug!("connected to controller {node} at {address}");
-                let trouble = peer.converse(&shared, Link::Dialed(position)).await;
+                let watching = pin!(hang_up_if_misled(
+                    &shared,
+                    &voter,
+                    node,
+                    peer.socket.clone()
+                ));
+                shared.found.borrow_mut().insert(position, node);
+                shared.found_changed.notify();
+                let conversing = pin!(peer.converse(&shared, Link::Dialed(position)));
+                let (trouble, _) = select(conversing, watching).await.factor_first();
                 if core.now() - since > LONGEST_PAUSE {
                     tracing::info!("lost the connection to controller {node}: {trouble}");
                     pause = FIRST_PAUSE;
@@ -79,6 +90,28 @@ pub async fn keep_dialed(shared: Rc<Shared>, position: usize, voter: Voter, is_o
             }
             core.sleep(pause).await;
             pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+}
+
+/// Two listed addresses that lead to one node show that a name was wrong, which without listed ids
+/// nothing else does. Such a connection would last for ever, so the name is tried again beside it.
+async fn hang_up_if_misled(shared: &Shared, voter: &Voter, node: i32, socket: Socket) -> Trouble {
+    let has_twin = || {
+        shared
+            .found
+            .borrow()
+            .values()
+            .filter(|it| **it == node)
+            .count()
+            > 1
+    };
+    loop {
+        shared.found_changed.wait_until(has_twin).await;
+        shared.core.sleep(WRONG_NODE_PAUSE).await;
+        if (greet(shared, voter).await).is_ok_and(|it| it.hello.identity.node_id != node) {
+            socket.shutdown();
+            return std::future::pending().await;
         }
     }
 }

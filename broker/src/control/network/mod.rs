@@ -59,6 +59,9 @@ struct Shared {
     events: RefCell<VecDeque<(Event, Option<Rc<Outbox>>)>>,
     events_taken: Signal,
     quiet_until: Cell<Instant>,
+    /// The id of the node that each listed address last led to.
+    found: RefCell<BTreeMap<usize, i32>>,
+    found_changed: Signal,
 }
 
 impl Network {
@@ -77,6 +80,8 @@ impl Network {
             events: RefCell::default(),
             events_taken: Signal::default(),
             quiet_until: Cell::default(),
+            found: RefCell::default(),
+            found_changed: Signal::default(),
         });
         let network = Self {
             shared: Rc::clone(&shared),

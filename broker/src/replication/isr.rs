@@ -274,12 +274,12 @@ impl Isr {
         members.peek().is_some() && members.all(|it| it.broker_epoch.is_none())
     }
 
-    /// The lowest start of the followers that are in the ISR or have a stream.
+    /// The lowest start of the followers that could be elected or have a stream.
     pub fn lowest_start_offset(&self) -> Option<i64> {
         let live = self
             .followers
             .iter()
-            .filter(|it| it.is_counted() || it.broker_epoch.is_some());
+            .filter(|it| it.is_counted() || it.is_in_elr || it.broker_epoch.is_some());
         live.map(|it| it.start_offset).min()
     }
 

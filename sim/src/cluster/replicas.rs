@@ -57,8 +57,10 @@ pub fn compare(cluster: &Cluster, logs: &FinalLogs, has_unread_damage: Option<i3
                 may_be_damaged: has_unread_damage == Some(node),
             }
         });
-        let audited = log.start_offset..log.start_offset + log.records.len() as i64;
-        // Each replica lets its segments expire by itself.
+        // A deletion that was never confirmed may have reached some replicas only.
+        let deleted = cluster.history.borrow().greatest_start(&topic.name, *index);
+        let audited = log.start_offset.max(deleted)..log.start_offset + log.records.len() as i64;
+        // An earlier leader may have let more expire than this one has.
         let required = if cluster.mix.expires { 0..0 } else { audited };
         let compared = agree(&name, &Vec::from_iter(replicas), required)?;
         cluster.judge.add("batches compared", compared);

@@ -108,6 +108,11 @@ impl History {
         topic
     }
 
+    pub fn greatest_start(&self, topic: &str, index: i32) -> i64 {
+        let asked = self.greatest_starts.get(&(topic.to_owned(), index));
+        asked.copied().unwrap_or(0)
+    }
+
     pub fn may_be_deleted(&self, id: Uuid) -> bool {
         self.topics[&id].deletion != Deletion::NotAsked
     }

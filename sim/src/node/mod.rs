@@ -33,7 +33,7 @@ pub struct Cluster {
     pub nodes: Vec<Node>,
     pub mix: Mix,
     pub witness: Witness,
-    history: RefCell<History>,
+    pub history: RefCell<History>,
     /// Whether an earlier process met a full, failing or damaged disk.
     pub had_disk_trouble: Cell<bool>,
     /// A connection made from then on is never left without an answer or an end.

@@ -130,10 +130,7 @@ pub async fn start_offset(
         // The name may mean another topic by now.
         return Err(Halt::Excused);
     }
-    let greatest = history
-        .greatest_starts
-        .get(&(name.to_string(), partition.1));
-    let greatest = greatest.copied().unwrap_or(0);
+    let greatest = history.greatest_start(&name, partition.1);
     require!(
         start >= least || cluster.reign(&before, partition, leader).is_none(),
         Resurrected,

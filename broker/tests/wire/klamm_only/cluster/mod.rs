@@ -5,10 +5,10 @@ mod listings;
 mod nodes;
 mod replicas;
 
-use self::nodes::{COMBINED, Cluster};
+use self::nodes::{COMBINED, Cluster, address, free_ports};
 use crate::prelude::*;
 use crate::support::wait_for;
-use crate::{create_topics, init_producer_id};
+use crate::{create_topics, init_producer_id, metadata};
 
 const RECORDS_PER_BATCH: usize = 3;
 
@@ -178,4 +178,25 @@ fn without_a_controller_partitions_go_on_and_changes_time_out() {
     cluster.start_nodes(&[1]);
     writer.write(&cluster);
     writer.assert_all_is_read_back(&cluster);
+}
+
+#[test]
+fn clients_at_the_connection_limit_keep_no_broker_out() {
+    let port = free_ports();
+    let (for_brokers, controller) = (address(port), address(port + 1));
+    let broker = Broker::klamm(&[
+        &format!("listeners=OUT://127.0.0.1:0,IN://{for_brokers},CONTROLLER://{controller}"),
+        "listener.security.protocol.map=OUT:PLAINTEXT,IN:PLAINTEXT",
+        "inter.broker.listener.name=IN",
+        &format!("controller.quorum.voters=1@{controller}"),
+        "max.connections=1",
+    ]);
+    let mut admitted = broker.connect();
+    admitted.node_id();
+    let mut waiting = broker.connect();
+    let pending = waiting.send(&metadata::request(&[]));
+    assert_eq!(Client::connect(for_brokers, Kind::Klamm, "").node_id(), 1);
+    waiting.assert_silent();
+    drop(admitted);
+    waiting.receive(pending);
 }

@@ -39,6 +39,7 @@ def pytest_addoption(parser):
     parser.addoption("--broker", choices=list(VARIANTS), default="klamm", help="the broker under test")
     parser.addoption("--binary", type=Path, help="a klamm binary to use in place of building one")
     parser.addoption("--kills", type=int, default=4, help="how often each crash test kills the broker")
+    parser.addoption("--rounds", type=int, default=1, help="how often each cluster test repeats its failures")
     parser.addoption("--seed", type=int, default=0, help="seeds the crash tests' load and choice of moments")
 
 
@@ -66,7 +67,7 @@ def pytest_runtest_makereport(item):
     report = yield
     if report.failed:
         for broker in getattr(item, "brokers", []):
-            report.sections.append((f"end of {broker.name}'s log", broker.log()[-4000:]))
+            report.sections.append((f"end of the log in {broker.directory}", broker.log()[-4000:]))
     return report
 
 

@@ -1,53 +1,23 @@
 """kill -9 under load. The page cache outlives a killed process, so power cuts are the simulator's to test."""
 
-import contextlib
 import random
-import subprocess
 import time
 
 import pytest
 
-from clients import Admin, Kcat, ProducerOptions, franz_go, java_client
-from harness import run, tool, wait_for
+from clients import Admin
 from support import dump
-from support.load import Load, Stored, breaches
+from support.load import Stored, breaches
 from support.samples import MIB
+from support.traffic import Traffic
 
 PARTITIONS = 6
 
 
-@contextlib.contextmanager
-def tailing(broker, topic, path):
-    """Kafka's console consumer follows partition 0 through all restarts, and writes each key to `path`."""
-    options = {"auto.offset.reset": "none", "reconnect.backoff.max.ms": 100, "retry.backoff.max.ms": 100}
-    command = tool("consumer.ConsoleConsumer", "--bootstrap-server", broker.address, "--topic", topic)
-    command += ["--partition=0", "--offset=0", "--formatter-property=print.key=true"]
-    command += ["--formatter-property=print.value=false", *(f"--command-property={k}={v}" for k, v in options.items())]
-    with path.open("w") as output, subprocess.Popen(command, stdout=output) as consumer:
-        try:
-            yield
-        finally:
-            consumer.kill()
-
-
-def read_log(kcat, broker, topic):
-    lines = run(kcat.consumer_command(broker.address, topic, "-e", "-f", "%p %o %k %S\n"), timeout_seconds=900).stdout
-    rows = map(str.split, lines.splitlines())
-    return {(int(partition), int(offset)): Stored(key, int(size)) for partition, offset, key, size in rows}
-
-
-def wait_for_progress(broker, loads, counts):
-    def progressed():
-        broker.require_running()
-        return all(load.has_passed(count) for load, count in zip(loads, counts, strict=True))
-
-    wait_for("every producer to make progress", progressed, interval_seconds=0.005)
-
-
-def kill_repeatedly(broker, loads, kills, generator):
+def kill_repeatedly(broker, traffic, kills, generator):
     """Each kill comes when all producers are getting acknowledgements. Every third is followed by one in recovery."""
     for kill in range(kills):
-        wait_for_progress(broker, loads, [load.finished + generator.randrange(200, 1000) for load in loads])
+        traffic.wait_for_progress(generator)
         broker.kill()
         if broker.name == "klamm":
             shards = generator.choice([n for n in range(1, 6) if n != broker.settings["num.shards"]])
@@ -60,35 +30,15 @@ def kill_repeatedly(broker, loads, kills, generator):
 
 
 @pytest.mark.parametrize("flush_messages", [1, 1_000_000], ids=["synced", "unsynced"])
-def test_nothing_acknowledged_is_lost_doubled_or_reordered(
-    start_broker, java, kcat, pytestconfig, tmp_path, flush_messages
-):
+def test_nothing_acknowledged_is_lost_doubled_or_reordered(start_broker, java, pytestconfig, tmp_path, flush_messages):
     seed = pytestconfig.getoption("seed")
     broker = start_broker({"num.shards": 3, "log.journal.checkpoint.bytes": MIB})
     configs = {"segment.bytes": 2 * MIB, "flush.messages": flush_messages}
     topic = Admin(java, broker).create_topic(configs, partitions=PARTITIONS)
 
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(tailing(broker, topic, tmp_path / "tail"))
-        loads = []
-        for name, client, options, large_share in (
-            ("java", stack.enter_context(java_client()), ProducerOptions(partition=None, linger_ms=1), 0.01),
-            ("franz", stack.enter_context(franz_go()), ProducerOptions(partition=None, linger_ms=0), 0.01),
-            ("kcat", stack.enter_context(Kcat()), ProducerOptions(partition=0, codec="lz4"), 0),
-        ):
-            producer = client.producer(broker.address, topic, options)
-            loads.append(Load(name, producer, seed=seed, large_share=large_share))
-            stack.callback(loads[-1].stop)
-        kill_repeatedly(broker, loads, pytestconfig.getoption("kills"), random.Random(seed))
-        for load in loads:
-            load.stop()
-        promises = [load.promises() for load in loads]
-
-        log = read_log(kcat, broker, topic)
-        assert breaches(promises, log)[:20] == []
-        keys = [record.key for (partition, _), record in log.items() if partition == 0]
-        wait_for("the consumer to reach the end", lambda: (tmp_path / "tail").read_text().count("\n") >= len(keys))
-        assert (tmp_path / "tail").read_text().split() == keys
+    with Traffic(broker, topic, tmp_path, seed) as traffic:
+        kill_repeatedly(broker, traffic, pytestconfig.getoption("kills"), random.Random(seed))
+        log = traffic.finish_and_check()
 
     broker.stop()
     found = dump.verify(broker.log_directory / f"{topic}-{n}" for n in range(PARTITIONS)).values()

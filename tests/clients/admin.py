@@ -1,9 +1,9 @@
-"""The Java Admin client, bound to one broker."""
+"""The Java Admin client, bound to one broker or cluster."""
 
 import itertools
 from typing import Any
 
-from harness import Broker, Settings, wait_for
+from harness import Broker, Cluster, Settings, wait_for
 
 from .driver import Driver
 from .interface import Refused
@@ -19,7 +19,7 @@ def topic_name() -> str:
 class Admin:
     """Kafka answers before its broker has applied a change, so changes here wait until they can be seen."""
 
-    def __init__(self, java: Driver, broker: Broker) -> None:
+    def __init__(self, java: Driver, broker: Broker | Cluster) -> None:
         self._java = java
         self._address = broker.address
 

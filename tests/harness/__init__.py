@@ -1,6 +1,7 @@
 """Runs Klamm, Apache Kafka and Kafka's tools as real processes, for the tests and the measurements."""
 
 from .broker import Broker, Settings
+from .cluster import Cluster
 from .kafka import KAFKA_VERSION, QUICK_JVM, Kafka, class_path, java, tool
 from .klamm import Klamm, build
 from .process import PATIENCE_SECONDS, REPOSITORY, Failure, cached, run, wait_for
@@ -11,6 +12,7 @@ __all__ = [
     "QUICK_JVM",
     "REPOSITORY",
     "Broker",
+    "Cluster",
     "Failure",
     "Kafka",
     "Klamm",

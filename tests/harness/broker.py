@@ -44,7 +44,7 @@ class Broker(ABC):
         """How long the latest start took, from launching the process to its first useful answer."""
         self._process: subprocess.Popen[bytes] | None = None
         self._reservations: list[socket.socket] = []
-        self.port = self._reserve_port(port)
+        self.port = self.reserve_port(port)
         self.address = f"{HOST}:{self.port}"
         self.settings: dict[str, str | int | Path] = {
             "node.id": NODE_ID,
@@ -85,12 +85,16 @@ class Broker(ABC):
     def start(self) -> None:
         """Starts the process, and returns when it serves clients."""
         launched = self.launch()
+        self.wait_until_serving()
+        self.ready_seconds = time.monotonic() - launched
+
+    def wait_until_serving(self) -> None:
+        """Follows `launch`. A process that does not get there is killed."""
         try:
             wait_for(f"{self.name} to serve clients", self._serves, interval_seconds=0.005)
         except BaseException:
-            self._discard_process()
+            self.discard_process()
             raise
-        self.ready_seconds = time.monotonic() - launched
 
     def launch(self) -> float:
         """Starts the process without waiting for it, and returns the monotonic time of that."""
@@ -120,7 +124,14 @@ class Broker(ABC):
     def kill(self) -> None:
         """Sends SIGKILL. A process that had already ended by itself is a failure."""
         self.require_running()
-        self._discard_process()
+        self.discard_process()
+
+    def discard_process(self) -> None:
+        """Kills the process if there is one, whether or not it has ended by itself."""
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+            self._process = None
 
     def restart(self, changes: Settings | None = None) -> None:
         """Stops cleanly if running, and starts on the same data with `changes` to the settings."""
@@ -131,9 +142,17 @@ class Broker(ABC):
 
     def close(self) -> None:
         """Kills the process if there is one, and gives up the ports."""
-        self._discard_process()
+        self.discard_process()
         for reservation in self._reservations:
             reservation.close()
+
+    def reserve_port(self, port: int = 0) -> int:
+        """Keeps a port bound without listening, so that nobody else is given it while the broker is down."""
+        reservation = socket.socket()
+        self._reservations.append(reservation)
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind((HOST, port))
+        return int(reservation.getsockname()[1])
 
     def __enter__(self) -> Self:
         self.start()
@@ -141,14 +160,6 @@ class Broker(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _reserve_port(self, port: int = 0) -> int:
-        """Keeps a port bound without listening, so that nobody else is given it while the broker is down."""
-        reservation = socket.socket()
-        self._reservations.append(reservation)
-        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reservation.bind((HOST, port))
-        return int(reservation.getsockname()[1])
 
     def _running(self) -> subprocess.Popen[bytes]:
         if self._process is None:
@@ -159,12 +170,6 @@ class Broker(ABC):
 
     def _ended(self, status: int) -> Failure:
         return Failure(f"{self.name} ended with status {status}. Its log ends:\n{self.log()[-4000:]}")
-
-    def _discard_process(self) -> None:
-        if self._process is not None:
-            self._process.kill()
-            self._process.wait()
-            self._process = None
 
     def _serves(self) -> bool:
         """Whether a Metadata request (version 1, no topics) is answered with at least one broker."""

@@ -18,6 +18,9 @@ QUICK_JVM = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-Us
 
 _HERE = Path(__file__).resolve().parent
 
+# One for all nodes of a run, so that any of them can form a cluster.
+_CLUSTER_ID = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
 
 @functools.cache
 def class_path() -> str:
@@ -92,7 +95,7 @@ class Kafka(Broker):
         self.jvm_options = jvm_options
 
     def _base_settings(self) -> Settings:
-        controller = f"{HOST}:{self._reserve_port()}"
+        controller = f"{HOST}:{self.reserve_port()}"
         return {
             "process.roles": "broker,controller",
             "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
@@ -107,6 +110,5 @@ class Kafka(Broker):
 
     def _prepare(self) -> Command:
         if not (self.log_directory / "meta.properties").exists():
-            cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            run(java("kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "--config", self.properties))
+            run(java("kafka.tools.StorageTool", "format", f"--cluster-id={_CLUSTER_ID}", "--config", self.properties))
         return java("kafka.Kafka", self.properties, jvm_options=self.jvm_options)

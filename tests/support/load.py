@@ -1,4 +1,4 @@
-"""Idempotent producers that never pause, and the check of what they were promised."""
+"""Idempotent producers that keep sending, and the check of what they were promised."""
 
 import random
 import threading
@@ -31,6 +31,8 @@ class Load:
         self.name = name
         self.finished = 0
         """How many records have an outcome."""
+        self.pause_seconds = 0.0
+        """A rest between sends, for a test to set while something else needs the processors."""
         self._producer = producer
         self._generator = random.Random(f"{seed} {name}")
         self._large_share = large_share
@@ -39,7 +41,7 @@ class Load:
         self._feeding = ThreadPoolExecutor(1).submit(self._feed)
 
     def _feed(self) -> list[Outcome]:
-        while not self._stopping.is_set():
+        while not self._stopping.wait(self.pause_seconds):
             self.finished = self._producer.send([self._next_record() for _ in range(_CHUNK)], _WINDOW)
         return self._producer.close()
 

@@ -11,7 +11,8 @@ export CARGO_TARGET_DIR=$copy/target
 # Each file gets the present time, so that cargo keeps nothing that an earlier run had planted.
 git ls-files -z | tar --null --files-from - --create | tar --extract --touch --directory "$copy/tree"
 cd "$copy/tree"
-[ $# -gt 0 ] || set -- $(basename --suffix .patch "$planted"/*.patch)
+mapfile -t all < <(basename --suffix .patch "$planted"/*.patch)
+[ $# -gt 0 ] || set -- "${all[@]}"
 
 missed=0
 for bug in "$@"; do

@@ -136,13 +136,17 @@ impl<Caller> Controller<Caller> {
     pub fn decide(&self, command: Command, random: &mut dyn FnMut() -> u64) -> Outcome<Proposal> {
         let newest = self.newest()?;
         let decision = Decision::new(newest.clone(), &self.settings, random);
+        let is_heartbeat = matches!(command, Command::Heartbeat(_));
         let (records, reply) = decision.run(command)?;
+        let data = match records.is_empty() {
+            true if is_heartbeat => Vec::new(),
+            // A controller that has been replaced without knowing it would answer from the past.
+            true => self.barrier()?.data,
+            false => format::encode_records(records),
+        };
         Ok(Proposal {
             basis: newest.offset(),
-            data: match records.is_empty() {
-                true => Vec::new(),
-                false => format::encode_records(records),
-            },
+            data,
             reply,
         })
     }

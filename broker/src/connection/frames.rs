@@ -25,6 +25,9 @@ const SHORT_READ_BYTES: usize = 2048;
 /// grows with what has arrived, so that a peer can't take memory just by announcing a size.
 const TRUSTED_FRAME_BYTES: usize = 8 << 20;
 const GROWTH_FACTOR: usize = 4;
+/// A new connection may read this much when memory is spent. It may be a follower's, and requests
+/// that wait for followers give their memory back only once those have been let in.
+const GREETING_BYTES: usize = 256;
 const SPARE_BUFFERS: usize = 8;
 const SPARE_BUFFER_BYTES: usize = 2 << 20;
 
@@ -85,6 +88,8 @@ pub struct Frames<'a> {
     charge_bytes: usize,
     in_shared_buffer: bool,
     last_was_large: bool,
+    /// What is left of [`GREETING_BYTES`].
+    greeting_bytes: usize,
 }
 
 impl<'a> Frames<'a> {
@@ -96,6 +101,7 @@ impl<'a> Frames<'a> {
             charge_bytes: 0,
             in_shared_buffer: false,
             last_was_large: false,
+            greeting_bytes: GREETING_BYTES,
         }
     }
 
@@ -160,12 +166,17 @@ impl<'a> Frames<'a> {
             ready!(socket.poll_readable(context));
             let large_end =
                 (self.next_end()?).filter(|&end| end >= LARGE_FRAME_BYTES && end > self.held.len());
-            let wanted = self.bytes_to_reserve(large_end, account);
+            let mut wanted = self.bytes_to_reserve(large_end, account);
             if wanted > 0 && !account.try_reserve(wanted) {
                 if has_requests {
                     return Poll::Pending;
                 }
-                ready!(account.poll_reserve(context, wanted));
+                if self.greeting_bytes > 0 && large_end.is_none() {
+                    wanted = self.greeting_bytes;
+                    account.charge(wanted);
+                } else {
+                    ready!(account.poll_reserve(context, wanted));
+                }
             }
             self.charge_bytes += wanted;
             let received = if large_end.is_some() {
@@ -178,7 +189,11 @@ impl<'a> Frames<'a> {
             };
             match received {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                result => return Poll::Ready(Ok(result?)),
+                result => {
+                    let bytes = result?;
+                    self.greeting_bytes = self.greeting_bytes.saturating_sub(bytes);
+                    return Poll::Ready(Ok(bytes));
+                }
             }
         }
     }

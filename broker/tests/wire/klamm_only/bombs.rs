@@ -143,7 +143,7 @@ fn a_batch_that_would_be_too_large_uncompressed_is_not_copied() {
 
 #[test]
 fn batches_just_under_the_limit_are_converted_one_at_a_time() {
-    const BATCHES: i32 = 6;
+    const BATCHES: i32 = 10;
     let mut target = Target::start(&["num.shards=1"]);
     let topic = target.client.create_topic(
         "topic",
@@ -158,7 +158,8 @@ fn batches_just_under_the_limit_are_converted_one_at_a_time() {
         produce::offsets(&target.client.call(&request)),
         [Ok(0); BATCHES as usize]
     );
-    target.assert_unharmed(320 * MIB);
+    // Together they are 600 MiB. One takes three times its size, and the allocator lags by a second.
+    target.assert_unharmed(500 * MIB);
 }
 
 #[test]

@@ -177,10 +177,10 @@ impl<'a> Pipeline<'a> {
         }
         let mut started = false;
         while !turn.is_over() && self.may_start() {
-            let (length, is_produce) = match self.frames.peek() {
+            let (length, key) = match self.frames.peek() {
                 Ok(Some(frame)) => (
                     frame.len(),
-                    frame.starts_with(&(ApiKey::Produce as i16).to_be_bytes()),
+                    frame.first_chunk().copied().map(i16::from_be_bytes),
                 ),
                 Ok(None) => break,
                 Err(fault) => {
@@ -188,6 +188,15 @@ impl<'a> Pipeline<'a> {
                     return true;
                 }
             };
+            if key == Some(wire::API_KEY) && !self.has_requests() {
+                // It waits for no memory, since what holds that may be waiting for this follower.
+                let frame = self.frames.pop(length);
+                self.greeting = Some(frame.detached());
+                self.request_done(frame.charge_bytes, Ok(()));
+                self.enter(Phase::Closing);
+                return true;
+            }
+            let is_produce = key == Some(ApiKey::Produce as i16);
             let decoded_bytes = length * DECODED_FACTOR;
             if !is_produce && (self.has_requests() || !self.reserve(context, decoded_bytes)) {
                 break;
@@ -195,12 +204,6 @@ impl<'a> Pipeline<'a> {
             started = true;
             self.patience.end_wait();
             let frame = self.frames.pop(length);
-            if !is_produce && frame.bytes.starts_with(&wire::API_KEY.to_be_bytes()) {
-                self.greeting = Some(frame.detached());
-                self.request_done(frame.charge_bytes + decoded_bytes, Ok(()));
-                self.enter(Phase::Closing);
-                break;
-            }
             if !is_produce {
                 let reply = api::answer(
                     Rc::clone(self.shard),

@@ -33,6 +33,8 @@ struct Seen {
     status: Option<QuorumStatus>,
     confirmed: usize,
     failure: Option<String>,
+    /// Set by a test: the node's commands are to change nothing.
+    asks_nothing: bool,
 }
 
 impl Cluster {
@@ -117,9 +119,14 @@ async fn take_blocks(
     let (quorum, _) = Quorum::open(core, settings, &directory, 1, None).await?;
     seen.borrow_mut().identity = Some(quorum.identity());
     loop {
-        let reply = quorum.submit(Command::AllocateProducerIds, 5 * SECOND);
-        if let Ok(Reply::ProducerIds(block)) = reply.await {
-            assert!(blocks.borrow_mut().insert(block.start), "{block:?} twice");
+        let command = match seen.borrow().asks_nothing {
+            true => Command::DeleteTopics(Vec::new()),
+            false => Command::AllocateProducerIds,
+        };
+        if let Ok(reply) = quorum.submit(command, 5 * SECOND).await {
+            if let Reply::ProducerIds(block) = reply {
+                assert!(blocks.borrow_mut().insert(block.start), "{block:?} twice");
+            }
             seen.borrow_mut().confirmed += 1;
         }
         if let Ok(status) = quorum.describe(SECOND).await {
@@ -168,6 +175,18 @@ fn a_node_whose_metadata_is_damaged_or_gone_comes_back_as_a_new_one() {
         cluster.wait_until_whole();
         assert_eq!(cluster.identity(node), copied);
     }
+}
+
+#[test]
+fn a_controller_without_its_majority_answers_nothing_from_its_own_image() {
+    let cluster = Cluster::new(1);
+    let leader = cluster.leader();
+    cluster.seen[leader].borrow_mut().asks_nothing = true;
+    assert!(cluster.confirms_within(leader, SECOND));
+    for other in (0..3).filter(|&node| node != leader) {
+        cluster.machines[other].set_paused(true);
+    }
+    assert!(!cluster.confirms_within(leader, 5 * SECOND));
 }
 
 #[test]

@@ -62,41 +62,37 @@ pub fn first_at_or_after(
     timestamp: i64,
     min_offset: i64,
 ) -> Result<Option<(i64, i64)>, BatchError> {
-    let (header, batch) = split(batch).next().ok_or(BatchError::Header)?;
     let mut found = None;
-    scan(
-        &header,
-        &batch[HEADER_BYTES..],
-        &mut Decompressor::default(),
-        Bounds::ACCEPTED,
-        |record| {
-            if record.timestamp < timestamp || record.offset < min_offset {
-                return ControlFlow::Continue(());
-            }
-            found = Some((record.offset, record.timestamp));
-            ControlFlow::Break(())
-        },
-    )?;
+    scan_accepted(batch, |record| {
+        if record.timestamp < timestamp || record.offset < min_offset {
+            return ControlFlow::Continue(());
+        }
+        found = Some((record.offset, record.timestamp));
+        ControlFlow::Break(())
+    })?;
     Ok(found)
 }
 
 /// The largest timestamp among the records of `batch` with at least `min_offset`.
 pub fn max_timestamp_from(batch: &[u8], min_offset: i64) -> Result<i64, BatchError> {
-    let (header, batch) = split(batch).next().ok_or(BatchError::Header)?;
     let mut largest = NO_TIMESTAMP;
-    scan(
-        &header,
-        &batch[HEADER_BYTES..],
-        &mut Decompressor::default(),
-        Bounds::ACCEPTED,
-        |record| {
-            if record.offset >= min_offset {
-                largest = largest.max(record.timestamp);
-            }
-            ControlFlow::Continue(())
-        },
-    )?;
+    scan_accepted(batch, |record| {
+        if record.offset >= min_offset {
+            largest = largest.max(record.timestamp);
+        }
+        ControlFlow::Continue(())
+    })?;
     Ok(largest)
+}
+
+/// Shows `visit` each record of a batch from a log.
+fn scan_accepted(
+    batch: &[u8],
+    visit: impl FnMut(Record<'_>) -> ControlFlow<()>,
+) -> Result<(), BatchError> {
+    let (header, batch) = split(batch).next().ok_or(BatchError::Header)?;
+    let (payload, decompressor) = (&batch[HEADER_BYTES..], &mut Decompressor::default());
+    scan(&header, payload, decompressor, Bounds::ACCEPTED, visit)
 }
 
 /// Shows `visit` each record in `payload`, the bytes after `header`. Only a piece of a compressed

@@ -3,9 +3,8 @@
 import pytest
 
 from clients import CODECS, EARLIEST, Admin, ProducerOptions
-from harness import Failure, wait_for
+from harness import Failure, Namespace, wait_for
 from support import dump
-from support.namespace import Namespace
 from support.samples import MIB, numbered, written_at
 
 SMALL_SEGMENTS = {"segment.bytes": MIB}

@@ -13,9 +13,8 @@ import subprocess
 import pytest
 
 from clients import Admin
-from harness import run, wait_for
+from harness import Namespace, run, wait_for
 from support.fetch import Fetch
-from support.namespace import Namespace
 from support.samples import MIB, numbered
 
 pytestmark = pytest.mark.klamm_only

@@ -1,9 +1,11 @@
 """Runs Klamm, Apache Kafka and Kafka's tools as real processes, for the tests and the measurements."""
 
 from .broker import Broker, Settings
-from .cluster import Cluster
+from .cluster import Cluster, Party
 from .kafka import KAFKA_VERSION, QUICK_JVM, Kafka, class_path, java, tool
 from .klamm import Klamm, build
+from .namespace import Namespace
+from .network import Network
 from .process import PATIENCE_SECONDS, REPOSITORY, Failure, cached, run, wait_for
 
 __all__ = [
@@ -16,6 +18,9 @@ __all__ = [
     "Failure",
     "Kafka",
     "Klamm",
+    "Namespace",
+    "Network",
+    "Party",
     "Settings",
     "build",
     "cached",

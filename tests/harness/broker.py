@@ -1,4 +1,4 @@
-"""What running Klamm and running Kafka have in common: one node, on loopback, in a directory of its own."""
+"""What running Klamm and running Kafka have in common: one node, in a directory of its own."""
 
 import os
 import socket
@@ -6,10 +6,11 @@ import struct
 import subprocess
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from .network import Host
 from .process import PATIENCE_SECONDS, Command, Failure, wait_for
 
 HOST = "127.0.0.1"
@@ -19,7 +20,7 @@ Settings = Mapping[str, str | int | Path]
 
 
 class Broker(ABC):
-    """One node. `with` starts it, and kills it if it still runs at the end.
+    """One node, on loopback unless it is moved. `with` starts it, and kills it if it still runs at the end.
 
     `directory` gets server.properties, broker.log and data/. `settings`, `cpus` and `wrapper` (a command that runs
     the broker's command in the same process) may be changed between starts. The port stays the same.
@@ -45,7 +46,11 @@ class Broker(ABC):
         self._process: subprocess.Popen[bytes] | None = None
         self._reservations: list[socket.socket] = []
         self.port = self.reserve_port(port)
-        self.address = f"{HOST}:{self.port}"
+        self.ip = HOST
+        self.enter: list[str] = []
+        """Put before a client's command, runs it where it can reach this node."""
+        self._enter_host: list[str] = []
+        self._new_socket: Callable[[], socket.socket] = socket.socket
         self.settings: dict[str, str | int | Path] = {
             "node.id": NODE_ID,
             "listeners": f"PLAINTEXT://{self.address}",
@@ -61,6 +66,27 @@ class Broker(ABC):
     @abstractmethod
     def _prepare(self) -> Command:
         """Does whatever must precede a start, and returns the command that serves."""
+
+    def move_to(self, host: Host, port: int, clients: Host) -> None:
+        """From its next start it runs on `host`, and is reached from `clients`. The caller sets its listeners."""
+        self.ip, self.port = host.ip, port
+        self._enter_host = host.namespace.enter
+        self.enter = clients.namespace.enter
+        self._new_socket = clients.namespace.new_socket
+
+    def connect(self, timeout_seconds: float = PATIENCE_SECONDS) -> socket.socket:
+        connection = self._new_socket()
+        try:
+            connection.settimeout(timeout_seconds)
+            connection.connect((self.ip, self.port))
+        except OSError:
+            connection.close()
+            raise
+        return connection
+
+    @property
+    def address(self) -> str:
+        return f"{self.ip}:{self.port}"
 
     @property
     def log_directory(self) -> Path:
@@ -103,7 +129,7 @@ class Broker(ABC):
         self.directory.mkdir(parents=True, exist_ok=True)
         self.properties.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
         affinity = ["taskset", "--cpu-list", ",".join(map(str, self.cpus))] if self.cpus else []
-        command = [*affinity, *self.wrapper, *self._prepare()]
+        command = [*affinity, *self._enter_host, *self.wrapper, *self._prepare()]
         environment = {key: value for key, value in os.environ.items() if not key.startswith("KAFKA_")}
         with (self.directory / "broker.log").open("ab") as log:
             launched = time.monotonic()
@@ -176,7 +202,7 @@ class Broker(ABC):
         self.require_running()
         request = struct.pack(">hhihi", 3, 1, 0, -1, 0)
         try:
-            with socket.create_connection((HOST, self.port), PATIENCE_SECONDS) as connection:
+            with self.connect() as connection:
                 connection.sendall(struct.pack(">i", len(request)) + request)
                 with connection.makefile("rb") as reply:
                     start = reply.read(12)

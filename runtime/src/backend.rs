@@ -91,6 +91,7 @@ pub trait SocketBackend {
         None
     }
     fn send_file<'a>(&'a self, range: &'a FileRange) -> Operation<'a, ()>;
+    fn leave_buffers_to_kernel(&self) {}
     fn shutdown(&self);
     fn release(self: Rc<Self>) -> io::Result<Connection>;
 }

@@ -113,6 +113,11 @@ impl Socket {
         self.0.send_file(range).await
     }
 
+    /// Lets the buffers grow with the path's rate and delay, whatever sizes the listener set.
+    pub fn leave_buffers_to_kernel(&self) {
+        self.0.leave_buffers_to_kernel();
+    }
+
     /// Gives the connection up, for another core to adopt. Fails if this is not the last clone.
     pub fn release(self) -> io::Result<Connection> {
         self.0.release()

@@ -3,7 +3,7 @@
 //! Files go under `TMPDIR`, so pointing that at another file system tests the back ends there.
 
 use std::cell::Cell;
-use std::future::{Future, pending};
+use std::future::{Future, pending, poll_fn};
 use std::io::{ErrorKind, IoSlice, Write, stderr};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -79,6 +79,36 @@ fn pins_and_names_a_core(backend: Backend) {
 
     let refused = host.start_core(options(Some(5000)), |_| async {});
     assert!(refused.unwrap_err().to_string().contains("CPU 5000"));
+}
+
+fn a_socket_left_to_the_kernel_outgrows_its_listeners_buffer(backend: Backend) {
+    run(backend, |_, core, _| async move {
+        let fixed = SocketOptions {
+            send_buffer_bytes: Some(64 << 10),
+            receive_buffer_bytes: Some(64 << 10),
+        };
+        let listener = core.listen(([127, 0, 0, 1], 0).into(), fixed).unwrap();
+        let bytes = vec![7; 4 << 20];
+        for is_left in [false, true] {
+            let client = core.connect(listener.local_address(), fixed).await.unwrap();
+            let server = core.adopt(listener.accept().await.unwrap()).unwrap();
+            if is_left {
+                server.leave_buffers_to_kernel();
+            }
+            let receiving = async {
+                let mut received = BytesMut::new();
+                while received.len() < bytes.len() {
+                    client.receive(&mut received, 1 << 20).await.unwrap();
+                }
+            };
+            let sending = async { server.send(&mut [IoSlice::new(&bytes)], false).await };
+            join(sending, receiving).await.0.unwrap();
+            let taken =
+                poll_fn(|context| server.poll_send(context, &[IoSlice::new(&bytes)], false));
+            let taken = taken.await.unwrap();
+            assert_eq!(taken > 512 << 10, is_left, "{taken} bytes");
+        }
+    });
 }
 
 fn a_panic_in_any_task_ends_the_core(backend: Backend) {
@@ -255,6 +285,7 @@ macro_rules! on_both_back_ends {
 on_both_back_ends! {
     keeps_the_contract,
     pins_and_names_a_core,
+    a_socket_left_to_the_kernel_outgrows_its_listeners_buffer,
     a_panic_in_any_task_ends_the_core,
     an_idle_core_is_not_woken,
     a_busy_task_is_told_to_yield,

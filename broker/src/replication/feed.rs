@@ -109,6 +109,8 @@ pub async fn serve(shard: &Rc<Shard>, socket: Socket, greeting: &Greeting) -> Li
         signal: Signal::default(),
     });
     let key = (shard.replication.feeds.borrow_mut()).insert(Rc::clone(&mailbox));
+    // The listener's sizes are meant for clients, and would limit a link far below its window.
+    socket.leave_buffers_to_kernel();
     let mut link = Link::new(shard, socket);
     let mut feed = Feed {
         shard,

@@ -11,16 +11,16 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use futures_util::future::{Either, select};
+use klamm_runtime::Socket;
 use klamm_runtime::local::Signal;
-use klamm_runtime::{Socket, SocketOptions};
 use klamm_storage::{LogName, shard_of};
 
 use super::Table;
 use super::link::{Link, LinkError, next_message};
 use super::wire::{Greeting, ToFollower, ToLeader};
+use crate::dial;
 use crate::shard::{Partition, Shard};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 /// The wait between attempts doubles from here up to `replica.fetch.backoff.ms`.
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 
@@ -165,11 +165,7 @@ impl Upstream {
     /// Connects, and serves the link until it fails, or is outdated or unused.
     async fn converse(&self, shard: &Rc<Shard>) -> Result<(), LinkError> {
         let epochs = self.epochs(shard);
-        let connecting = pin!(
-            shard
-                .core
-                .timeout(CONNECT_LIMIT, self.connect(shard, epochs.0))
-        );
+        let connecting = pin!(self.connect(shard, epochs.0));
         let outdated = pin!(
             self.signal
                 .wait_until(|| self.is_unused() || self.epochs(shard) != epochs)
@@ -177,7 +173,7 @@ impl Upstream {
         let Either::Left((connected, _)) = select(connecting, outdated).await else {
             return Ok(());
         };
-        let mut link = Link::new(shard, connected.ok_or(LinkError::Silent)??);
+        let mut link = Link::new(shard, connected?);
         while poll_fn(|context| self.step(shard, context, &mut link, epochs)).await? {
             // Appends are committed, and their offsets reported, while more of them arrive.
             shard.core.yield_if_needed().await;
@@ -191,16 +187,8 @@ impl Upstream {
             .broker(self.leader())
             .and_then(|it| it.endpoints.first());
         let endpoint = endpoint.ok_or(LinkError::Refused("it is not registered"))?;
-        let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
-        let mut addresses = shard.core.resolve(&endpoint.host, endpoint.port).await?;
-        addresses.sort_by_key(std::net::SocketAddr::is_ipv6);
-        for address in addresses {
-            socket = shard.core.connect(address, SocketOptions::default()).await;
-            if socket.is_ok() {
-                break;
-            }
-        }
-        let (socket, mut frame) = (socket?, BytesMut::new());
+        let socket = dial::connect(&shard.core, &endpoint.host, endpoint.port).await?;
+        let mut frame = BytesMut::new();
         let greeting = Greeting {
             follower: shard.settings.node_id,
             broker_epoch,

@@ -185,6 +185,12 @@ impl<D: Driver> SocketBackend for RealSocket<D> {
         })
     }
 
+    fn leave_buffers_to_kernel(&self) {
+        if let Err(error) = system::unlock_buffers(self.socket.inner.as_fd()) {
+            tracing::debug!("a socket keeps its listener's buffer sizes: {error}");
+        }
+    }
+
     fn shutdown(&self) {
         // Fails only for a connection that has already ended, which woke its waiters.
         let _ = self.socket.inner.shutdown(Shutdown::Both);

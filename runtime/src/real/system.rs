@@ -123,6 +123,14 @@ pub fn receive(socket: &socket2::Socket, buffer: &mut BytesMut, limit: usize) ->
     Ok(count)
 }
 
+/// Setting a buffer's size turns the kernel's tuning off. From Linux 5.14 this turns it on again.
+pub fn unlock_buffers(socket: BorrowedFd<'_>) -> io::Result<()> {
+    let (level, name, locks): (_, _, libc::c_int) = (libc::SOL_SOCKET, libc::SO_BUF_LOCK, 0);
+    let (value, length) = (ptr::from_ref(&locks).cast(), size_of_val(&locks) as _);
+    // SAFETY: the only memory named is `locks`, with its own length.
+    checked(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, value, length) }).map(drop)
+}
+
 pub fn send_file(
     socket: BorrowedFd<'_>,
     file: &fs::File,

@@ -21,6 +21,7 @@ use klamm_settings::BrokerSettings;
 
 use self::connection::{Outbox, Peer, Trouble};
 pub use self::dialing::is_own;
+use crate::dial;
 
 /// With this many events untaken, no socket is read.
 const MAX_EVENTS: usize = 256;
@@ -137,8 +138,8 @@ impl Network {
     pub fn probe(&self, probe: Probe) {
         let shared = Rc::clone(&self.shared);
         self.run(async move {
-            let connected = dialing::connect(&shared.core, &probe.host, probe.port).await;
-            let is_refused = connected.is_err_and(|error| dialing::is_refusal(&error));
+            let connected = dial::connect(&shared.core, &probe.host, probe.port).await;
+            let is_refused = connected.is_err_and(|error| dial::is_refusal(&error));
             shared.tell(Event::Probed(probe, is_refused));
         });
     }

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import platform
@@ -12,6 +13,7 @@ import signal
 import sys
 import tempfile
 import time
+from operator import attrgetter
 from pathlib import Path
 
 import harness
@@ -68,25 +70,29 @@ def compare(options: Options) -> None:
     began = time.monotonic()
     # Every klamm-bench inherits this.
     os.sched_setaffinity(0, [options.load_cpu])
-    with contextlib.ExitStack() as stack:
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="perf-", dir=options.directory)))
-        session = Session(options, machine, bench_binary, contenders.make(options, directory, klamm_binary), results)
-        for contender in session.contenders:
-            say(f"starting {contender.name}")
-            # What a build left dirty must not slow a start that syncs.
-            os.sync()
-            stack.enter_context(contender.broker)
-            contender.pause()
-        try:
-            for row in chosen:
-                session.run(row)
-        finally:
-            # A failure or an interruption keeps the runs that came before it.
-            results.setup["Took"] = f"{(time.monotonic() - began) / 60:.1f} minutes"
-            if results.runs:
-                print(report.render(results, chosen), flush=True)
-            if options.json:
-                options.json.write_text(json.dumps(dataclasses.asdict(results), indent=2) + "\n")
+    try:
+        for stage, staged in itertools.groupby(chosen, attrgetter("stage")):
+            with contextlib.ExitStack() as stack:
+                directory = Path(
+                    stack.enter_context(tempfile.TemporaryDirectory(prefix="perf-", dir=options.directory))
+                )
+                rivals = contenders.make(options, stage, directory, klamm_binary)
+                session = Session(options, machine, bench_binary, rivals, results)
+                for contender in rivals:
+                    say(f"starting {contender.name}")
+                    # What a build left dirty must not slow a start that syncs.
+                    os.sync()
+                    stack.enter_context(contender.system)
+                    contender.pause()
+                for row in staged:
+                    session.run(row)
+    finally:
+        # A failure or an interruption keeps the runs that came before it.
+        results.setup["Took"] = f"{(time.monotonic() - began) / 60:.1f} minutes"
+        if results.runs:
+            print(report.render(results, chosen), flush=True)
+        if options.json:
+            options.json.write_text(json.dumps(dataclasses.asdict(results), indent=2) + "\n")
 
 
 def main() -> None:

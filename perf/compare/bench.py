@@ -1,4 +1,4 @@
-"""Runs klamm-bench against one broker, and watches the machine meanwhile."""
+"""Runs klamm-bench against one contender, and watches the machine meanwhile."""
 
 import contextlib
 import json
@@ -8,8 +8,9 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import PATIENCE_SECONDS, Broker, Failure, run
+from harness import PATIENCE_SECONDS, Failure, run
 
+from .contenders import Contender
 from .machine import Machine, field_bytes
 from .results import Disk, Latency, Work
 
@@ -34,14 +35,14 @@ def measure_disk(binary: Path, directory: Path, seconds: float) -> Disk:
 
 
 class Bench:
-    def __init__(self, binary: Path, broker: Broker, machine: Machine) -> None:
-        self._binary, self._broker, self._machine = binary, broker, machine
+    def __init__(self, binary: Path, contender: Contender, machine: Machine) -> None:
+        self._binary, self._contender, self._machine = binary, contender, machine
         self.peak_resident_bytes = 0
-        """The broker's, while this was watching."""
+        """Of all nodes together, while this was watching."""
 
     def watch(self) -> None:
         self._machine.require_room()
-        resident_bytes = field_bytes(f"/proc/{self._broker.pid}/status", "VmRSS")
+        resident_bytes = sum(field_bytes(f"/proc/{pid}/status", "VmRSS") for pid in self._contender.pids)
         self.peak_resident_bytes = max(self.peak_resident_bytes, resident_bytes)
 
     def run(self, *arguments: object) -> Work:
@@ -67,8 +68,9 @@ class Bench:
 
     @contextlib.contextmanager
     def _start(self, *arguments: object) -> Iterator[subprocess.Popen[str]]:
-        target = [f"--bootstrap-server={self._broker.address}", f"--timeout-seconds={PATIENCE_SECONDS:.0f}"]
-        command = [self._binary, *arguments, "--json", *target]
+        node = self._contender.nodes[0]
+        target = [f"--bootstrap-server={node.address}", f"--timeout-seconds={PATIENCE_SECONDS:.0f}"]
+        command = [*node.enter, self._binary, *arguments, "--json", *target]
         words = list(map(str, command))
         with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
             try:
@@ -86,5 +88,5 @@ class Bench:
         self.watch()
         if process.returncode != 0:
             assert isinstance(process.args, list)
-            raise Failure(f"{shlex.join(process.args)}\n{errors}\nThe broker's log ends:\n{self._broker.log()[-2000:]}")
+            raise Failure(f"{shlex.join(process.args)}\n{errors}\n{self._contender.ends_of_logs()}")
         return output

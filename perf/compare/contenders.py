@@ -1,17 +1,21 @@
-"""The brokers that are compared, and how each is set up. All stay up throughout, but only one runs at a time."""
+"""The brokers that are compared, and how each is set up. Only one runs at a time."""
 
 import contextlib
+import functools
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import Broker, Kafka, Klamm, Settings
+from harness import Broker, Cluster, Kafka, Klamm, Settings
 
 from .options import Options
+from .rows import NODES, Stage
 
 KLAMM = "Klamm"
+
+_DAY_MS = 24 * 60 * 60 * 1000
 
 COMMON_SETTINGS: Settings = {
     "log.retention.check.interval.ms": 500,
@@ -24,13 +28,24 @@ KAFKA_SETTINGS: Settings = {
     # Retention frees pages at once, from the start.
     "log.initial.task.delay.ms": 0,
     "log.segment.delete.delay.ms": 0,
-    # It must not fence itself for having been paused during the others' turns.
-    "broker.session.timeout.ms": 24 * 60 * 60 * 1000,
 }
 
-KAFKA_VARIANTS: dict[str, Settings] = {
-    "Kafka": {},
-    "Kafka, 1+1 threads": {"num.network.threads": 1, "num.io.threads": 1},
+CLUSTER_SETTINGS: Settings = {"default.replication.factor": NODES, "min.insync.replicas": 2}
+
+PAUSED_CLUSTER_SETTINGS: Settings = {"broker.session.timeout.ms": _DAY_MS, "replica.lag.time.max.ms": _DAY_MS}
+"""No node must be fenced, or fall out of sync, for having been paused during the others' turns."""
+
+PAUSED_KAFKA_SETTINGS: Settings = {
+    "broker.session.timeout.ms": _DAY_MS,
+    # On waking it would hold an election, and its followers would back off from their leaders.
+    "controller.quorum.fetch.timeout.ms": _DAY_MS,
+    "replica.socket.timeout.ms": _DAY_MS,
+    "request.timeout.ms": _DAY_MS,
+}
+
+KAFKA_VARIANTS: dict[str, tuple[str, Settings]] = {
+    "default": ("Kafka", {}),
+    "one": ("Kafka, 1+1 threads", {"num.network.threads": 1, "num.io.threads": 1}),
 }
 
 KAFKA_JVM = (
@@ -48,37 +63,66 @@ KAFKA_JVM = (
 @dataclass
 class Contender:
     name: str
-    broker: Broker
+    system: Broker | Cluster
     has_had_load: bool = False
 
+    @property
+    def cluster(self) -> Cluster | None:
+        return self.system if isinstance(self.system, Cluster) else None
+
+    @property
+    def nodes(self) -> list[Broker]:
+        return list(self.system.nodes.values()) if isinstance(self.system, Cluster) else [self.system]
+
+    @property
+    def pids(self) -> list[int]:
+        """This raises, with the end of its log, if a node has died."""
+        return [node.pid for node in self.nodes]
+
+    def ends_of_logs(self) -> str:
+        return "\n".join(f"The log of {node.address} ends:\n{node.log()[-2000:]}" for node in self.nodes)
+
     def warm_up_share(self) -> float:
-        """Kafka's compiler needs the whole warm-up once, and less for each new load. Klamm needs only full logs."""
+        """Kafka's compiler needs the whole warm-up once, and less for each new load. Klamm needs only full logs.
+
+        Nodes that share a core each need their own.
+        """
         if self.name == KLAMM:
-            return 1 / 10
-        return 1 / 3 if self.has_had_load else 1
+            return len(self.nodes) / 10
+        return len(self.nodes) / (3 if self.has_had_load else 1)
 
     def pause(self) -> None:
-        os.kill(self.broker.pid, signal.SIGSTOP)
+        for pid in self.pids:
+            os.kill(pid, signal.SIGSTOP)
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        os.kill(self.broker.pid, signal.SIGCONT)
+        for pid in self.pids:
+            os.kill(pid, signal.SIGCONT)
         try:
             yield
         finally:
-            # This raises, with the end of its log, if the broker has died.
             self.pause()
 
 
-def make(options: Options, directory: Path, klamm_binary: Path | None) -> list[Contender]:
+def make(options: Options, stage: Stage, directory: Path, klamm_binary: Path | None) -> list[Contender]:
     """Not yet started."""
-    contenders, cpus = [], [options.broker_cpu]
+    contenders: list[Contender] = []
+    cpus = [options.broker_cpu]
+
+    def add(name: str, new_node: Callable[[Path, Settings], Broker], own: Settings) -> None:
+        home = directory / str(len(contenders))
+        if stage == Stage.ONE_NODE:
+            contenders.append(Contender(name, new_node(home, {**COMMON_SETTINGS, **own})))
+        else:
+            settings = {**COMMON_SETTINGS, **CLUSTER_SETTINGS, **PAUSED_CLUSTER_SETTINGS, **own}
+            contenders.append(Contender(name, Cluster(new_node, home, settings, brokers=NODES)))
+
     if options.only != "klamm":
-        for number, (name, variant) in enumerate(KAFKA_VARIANTS.items()):
-            settings = {**COMMON_SETTINGS, **KAFKA_SETTINGS, **variant, **dict(options.kafka_settings)}
-            kafka = Kafka(directory / f"kafka-{number}", settings, jvm_options=KAFKA_JVM, cpus=cpus)
-            contenders.append(Contender(name, kafka))
+        kafka = functools.partial(Kafka, jvm_options=KAFKA_JVM, cpus=cpus)
+        for threads in options.kafka_threads:
+            name, variant = KAFKA_VARIANTS[threads]
+            add(name, kafka, {**KAFKA_SETTINGS, **PAUSED_KAFKA_SETTINGS, **variant, **dict(options.kafka_settings)})
     if klamm_binary:
-        settings = {**COMMON_SETTINGS, **dict(options.klamm_settings)}
-        contenders.append(Contender(KLAMM, Klamm(directory / "klamm", settings, binary=klamm_binary, cpus=cpus)))
+        add(KLAMM, functools.partial(Klamm, binary=klamm_binary, cpus=cpus), dict(options.klamm_settings))
     return contenders

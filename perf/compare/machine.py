@@ -20,7 +20,7 @@ _KERNEL_THREAD_FLAG = 0x0020_0000
 
 _QUIET_INTERVAL_SECONDS = 0.1
 _QUIET_CPU_SHARE = 0.1
-"""An idle Kafka's timers take several percent."""
+"""For each node. An idle Kafka's timers take several percent."""
 _QUIET_WRITTEN_BYTES = 256 * 1024
 _MAX_SETTLE_SECONDS = 2
 
@@ -95,23 +95,23 @@ class Machine:
         if shutil.disk_usage(self.directory).free < _RESERVE_BYTES:
             raise Failure(f"stopped, because less than 2 GiB is left on the disk of {self.directory}")
 
-    def settle(self, pid: int, cpu_seconds: Callable[[int], float] = broker_cpu_seconds) -> float:
+    def settle(self, pids: Collection[int], cpu_seconds: Callable[[int], float] = broker_cpu_seconds) -> float:
         """Lets a broker finish what it put off, then has the kernel write all that is dirty.
 
         Gives the CPU time that the kernel spent on that in this process.
         """
         deadline = time.monotonic() + _MAX_SETTLE_SECONDS
         while time.monotonic() < deadline:
-            spent, written = cpu_seconds(pid), self._written_bytes()
+            spent, written = sum(map(cpu_seconds, pids)), self._written_bytes()
             time.sleep(_QUIET_INTERVAL_SECONDS)
-            cpu_share = (cpu_seconds(pid) - spent) / _QUIET_INTERVAL_SECONDS
+            cpu_share = (sum(map(cpu_seconds, pids)) - spent) / _QUIET_INTERVAL_SECONDS / len(pids)
             if cpu_share < _QUIET_CPU_SHARE and self._written_bytes() - written < _QUIET_WRITTEN_BYTES:
                 break
         before = time.process_time()
         os.sync()
         return time.process_time() - before
 
-    def read(self, pid: int) -> Counters:
+    def read(self, pids: Collection[int]) -> Counters:
         lines = (line.split() for line in Path("/proc/stat").read_text().splitlines())
         ticks = [list(map(int, fields)) for name, *fields in lines if name in self._cpu_names]
         _, _, _, idle, waiting, _, _, steal, *_ = (
@@ -120,8 +120,8 @@ class Machine:
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         return Counters(
             at_seconds=time.monotonic(),
-            broker_cpu_seconds=broker_cpu_seconds(pid),
-            compiler_cpu_seconds=_compiler_cpu_seconds(pid),
+            broker_cpu_seconds=sum(map(broker_cpu_seconds, pids)),
+            compiler_cpu_seconds=sum(map(_compiler_cpu_seconds, pids)),
             kernel_threads_cpu_seconds=_kernel_threads_cpu_seconds(),
             load_cpu_seconds=time.process_time() + children.ru_utime + children.ru_stime,
             idle_seconds=idle + waiting,
@@ -132,11 +132,11 @@ class Machine:
     def _written_bytes(self) -> int:
         return int(self._disk_counters.read_text().split()[6]) * _SECTOR_BYTES
 
-    def usage_since(self, before: Counters, pid: int, peak_resident_bytes: int) -> Usage:
+    def usage_since(self, before: Counters, pids: Collection[int], peak_resident_bytes: int) -> Usage:
         """To be called as the load ends. Counts on until all that it left to do is done."""
-        steal_under_load = self.read(pid).steal_seconds - before.steal_seconds
-        sync_cpu_seconds = self.settle(pid)
-        after = self.read(pid)
+        steal_under_load = self.read(pids).steal_seconds - before.steal_seconds
+        sync_cpu_seconds = self.settle(pids)
+        after = self.read(pids)
         seconds = after.at_seconds - before.at_seconds
         broker = after.broker_cpu_seconds - before.broker_cpu_seconds
         compiler = after.compiler_cpu_seconds - before.compiler_cpu_seconds

@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import fnmatch
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from .rows import ROWS
 class Options:
     rows: list[str]
     only: str | None
+    kafka_threads: list[str]
     seconds: float
     warm_up_seconds: float
     rounds: int
@@ -35,10 +37,10 @@ class Options:
 
 
 def _rows(text: str) -> list[str]:
-    names, known = text.split(","), [row.name for row in ROWS]
-    if unknown := [name for name in names if name not in known]:
+    patterns, known = text.split(","), [row.name for row in ROWS]
+    if unknown := [pattern for pattern in patterns if not fnmatch.filter(known, pattern)]:
         raise argparse.ArgumentTypeError(f"there is no row {unknown[0]!r}; choose from {', '.join(known)}")
-    return names
+    return [name for pattern in patterns for name in fnmatch.filter(known, pattern)]
 
 
 def _setting(text: str) -> tuple[str, str]:
@@ -66,15 +68,23 @@ def parse() -> Options:
     count = _at_least(1, int)
 
     add = parser.add_argument_group("what to run").add_argument
-    add("--rows", type=_rows, default=names, metavar="ROW,...", help=f"of {', '.join(names)} (default: all)")
+    add(
+        "--rows",
+        type=_rows,
+        default=names,
+        metavar="ROW,...",
+        help=f"of {', '.join(names)}; * stands for any text (default: all)",
+    )
     add("--only", choices=["klamm", "kafka"], help="leave out the other broker")
+    threads = ["default", "one"]
+    add("--kafka-threads", choices=threads, nargs=1, default=threads, help="only this variant of Kafka (default: both)")
     add("--seconds", type=_at_least(0.1, float), default=5, help="the length of each run (default: %(default)s)")
     add("--rounds", type=count, default=2, help="how often each broker takes its turn (default: %(default)s)")
     add(
         "--warm-up-seconds",
         type=_at_least(0, float),
         default=25,
-        help="for Kafka's first row; its later rows get a third, Klamm's a tenth (default: %(default)s)",
+        help="for each node in Kafka's first row; its later rows get a third, Klamm's a tenth (default: %(default)s)",
     )
     add("--rate", type=count, help="requests/s at which latency is taken (default: half of Kafka's, or else Klamm's)")
     add("--no-latency", action="store_true", help="leave out the runs at a fixed rate")

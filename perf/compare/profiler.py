@@ -1,18 +1,19 @@
-"""Samples a running process with Linux's perf."""
+"""Samples running processes with Linux's perf."""
 
 import contextlib
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from harness import Failure
 
 
 @contextlib.contextmanager
-def record(pid: int, path: Path) -> Iterator[None]:
+def record(pids: Collection[int], path: Path) -> Iterator[None]:
     """Records call stacks for the length of the block."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    options = ["-g", "--no-buildid-cache", "--control=fd:0,1", "--delay=-1", f"--pid={pid}", f"--output={path}"]
+    targets = ",".join(map(str, pids))
+    options = ["-g", "--no-buildid-cache", "--control=fd:0,1", "--delay=-1", f"--pid={targets}", f"--output={path}"]
     pipe = subprocess.PIPE
     with subprocess.Popen(["perf", "record", *options], stdin=pipe, stdout=pipe, stderr=pipe, text=True) as perf:
         assert perf.stdin

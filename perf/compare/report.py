@@ -56,7 +56,7 @@ def values(results: Results, row: Row, figure: Figure) -> tuple[Value | None, Va
 def _goal(figure: Figure) -> str | None:
     if figure.limit:
         return f"under {figure.limit:g}"
-    return f"{'≤' if figure.lower_is_better else '≥'} {figure.goal:g}x" if figure.goal else None
+    return f"{'≤' if figure.lower_is_better else '≥'} {figure.goal:.3g}x" if figure.goal else None
 
 
 def verdict(figure: Figure, klamm: Value | None, kafka: Value | None) -> str | None:

@@ -55,6 +55,21 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class Events:
+    """What happened to a cluster that was whole."""
+
+    fencings: int = 0
+    elections: int = 0
+    """Of the active controller, counted by its epoch."""
+    leader_changes: int = 0
+    """Counted by the partitions' leader epochs."""
+    isr_shrinks: int = 0
+    """That a leader asked for. A fencing shrinks ISRs without being asked."""
+    out_of_sync_replicas: int = 0
+    """At the end."""
+
+
+@dataclass(frozen=True)
 class Run:
     row: str
     phase: Phase

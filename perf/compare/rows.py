@@ -10,6 +10,8 @@ from .results import Phase, Run
 
 MIB = 1024 * 1024
 RETAINED_BYTES = 1024 * MIB
+NODES = 3
+"""In a cluster. Each has a replica of every partition."""
 
 Formula = Callable[[Sequence[Run]], float]
 
@@ -69,6 +71,13 @@ IDLE_CPU = _quotient("idle CPU, % of a core", "usage.broker_cpu_seconds", "usage
 RESIDENT = Figure("resident memory when idle, MiB", Phase.IDLE, _peak_resident_mib, lower_is_better=True, goal=0.1)
 
 
+class Stage(Enum):
+    """How the contenders are set up. They are started anew for each stage."""
+
+    ONE_NODE = auto()
+    CLUSTER = auto()
+
+
 class Kind(Enum):
     FOOTPRINT = auto()
     PRODUCE = auto()
@@ -86,6 +95,7 @@ class Row:
     topic_settings: Mapping[str, str | int] = field(default_factory=dict)
     disk_share_goal: float | None = None
     """The share of the disk's own rate that Klamm must reach, where the disk keeps it from a rate's goal."""
+    stage: Stage = Stage.ONE_NODE
 
     def shows(self, phase: Phase) -> bool:
         return any(figure.phase == phase for figure in self.figures)
@@ -94,9 +104,9 @@ class Row:
         return any(figure.phase == phase and figure.goal for figure in self.figures)
 
 
-def _retention(partitions: int, segment_mib: int) -> dict[str, str | int]:
+def _retention(partitions: int, segment_mib: int, replicas: int = 1) -> dict[str, str | int]:
     """Segments are sized to the load's rate, so that they roll within seconds."""
-    return {"retention.bytes": RETAINED_BYTES // partitions, "segment.bytes": segment_mib * MIB}
+    return {"retention.bytes": RETAINED_BYTES // partitions // replicas, "segment.bytes": segment_mib * MIB}
 
 
 ROWS = [
@@ -176,6 +186,31 @@ ROWS = [
         [BYTE_RATE, _latency("produce p99 meanwhile", "latency.p99", Phase.FLAT_OUT)],
         ["batched"],
         _retention(16, segment_mib=64),
+    ),
+    Row(
+        "cluster-small",
+        Kind.PRODUCE,
+        [REQUEST_RATE, REQUESTS_PER_CPU.aim(2), P50, P99.aim(1 / 2)],
+        ["small"],
+        _retention(16, segment_mib=4, replicas=NODES),
+        stage=Stage.CLUSTER,
+    ),
+    Row(
+        "cluster-batched",
+        Kind.PRODUCE,
+        [BYTE_RATE, BYTES_PER_CPU.aim(2), P50, P99],
+        ["batched"],
+        _retention(16, segment_mib=32, replicas=NODES),
+        stage=Stage.CLUSTER,
+    ),
+    # It comes last, since Kafka goes on deleting its 3,000 replicas long after it has answered.
+    Row(
+        "cluster-keyed",
+        Kind.PRODUCE,
+        [RECORD_RATE.aim(4), RECORDS_PER_CPU, P50, P99.aim(1 / 3)],
+        ["keyed"],
+        _retention(1000, segment_mib=2, replicas=NODES),
+        stage=Stage.CLUSTER,
     ),
 ]
 

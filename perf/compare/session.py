@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import profiler
+from harness import Failure
+
+from . import health, profiler
 from .bench import Bench, measure_disk
 from .contenders import KLAMM, Contender
 from .machine import Machine, process_cpu_seconds
 from .options import Options
-from .results import Phase, Results, Run, Work
+from .results import Events, Phase, Results, Run, Work
 from .rows import REQUEST_RATE, Kind, Row
 
 CHECKED_REQUESTS = 200
@@ -117,13 +119,15 @@ class Session:
     @contextlib.contextmanager
     def _turn(self, contender: Contender) -> Iterator[Bench]:
         with contender.turn():
-            yield Bench(self.bench_binary, contender.broker, self.machine)
+            if contender.cluster:
+                health.make_whole(contender.cluster)
+            yield Bench(self.bench_binary, contender, self.machine)
 
     def _each(self, step: Callable[[Bench], object]) -> None:
         for contender in self.contenders:
             with self._turn(contender) as bench:
                 step(bench)
-                self.machine.settle(contender.broker.pid)
+                self.machine.settle(contender.pids)
 
     def _warm_up(self, row: Row, load_for: Callable[[Bench, float], object]) -> None:
         for contender in self.contenders:
@@ -147,21 +151,34 @@ class Session:
                 with self._turn(contender) as bench:
                     prepare(bench)
                     path = self.options.profile / f"{row.name}-{phase.replace(' ', '-')}.data"
-                    with profiler.record(contender.broker.pid, path):
+                    with profiler.record(contender.pids, path):
                         job(bench)
                     say(f"{row.name}: perf report --input {path}")
 
     def _measure(self, row: Row, phase: Phase, contender: Contender, bench: Bench, job: Job) -> None:
-        broker, machine = contender.broker, self.machine
-        # This waits for the compiler too, which would otherwise take from the run.
-        machine.settle(broker.pid, process_cpu_seconds)
-        before = machine.read(broker.pid)
-        work = job(bench)
-        bench.watch()
-        usage = machine.usage_since(before, broker.pid, bench.peak_resident_bytes)
-        self.results.runs.append(Run(row.name, phase, contender.name, work, usage, broker.ready_seconds))
+        pids, machine = contender.pids, self.machine
+        with _undisturbed(contender):
+            # This waits for the compiler too, which would otherwise take from the run.
+            machine.settle(pids, process_cpu_seconds)
+            before = machine.read(pids)
+            work = job(bench)
+            bench.watch()
+            usage = machine.usage_since(before, pids, bench.peak_resident_bytes)
+        self.results.runs.append(Run(row.name, phase, contender.name, work, usage, contender.nodes[0].ready_seconds))
         rates = f"{work.requests / work.seconds:.0f} requests/s, {work.bytes / work.seconds / 1e6:.1f} MB/s"
         say(f"{row.name}: {contender.name}, {phase}: {rates}, {usage.cpu_seconds:.2f} CPU-seconds")
+
+
+@contextlib.contextmanager
+def _undisturbed(contender: Contender) -> Iterator[None]:
+    """A cluster that copied to fewer replicas, or moved a leader, did other work than the row says."""
+    if not (cluster := contender.cluster):
+        yield
+        return
+    before = health.make_whole(cluster)
+    yield
+    if (events := health.observe(cluster).events_since(before)) != Events():
+        raise Failure(f"{contender.name} did not stay whole during a run: {events}\n{contender.ends_of_logs()}")
 
 
 def _read_for(bench: Bench, seconds: float) -> Work:

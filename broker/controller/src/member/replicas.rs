@@ -109,8 +109,9 @@ impl<Caller> Member<Caller> {
 
     /// Takes one step towards a vote for a node that is at a listed address and has caught up.
     ///
-    /// Its old self goes first. That one answers nothing any more, so a majority of the rest is no
-    /// harder to find, and the quorum never comes to depend on a node that has yet to prove itself.
+    /// Its old self goes first, so the quorum never comes to depend on a node that has yet to prove
+    /// itself. That is done only while the old self is away and a majority of the rest is not: a
+    /// newcomer may have a voter's id by mistake, and a quorum that is left short never recovers.
     pub(super) fn replace_voters(&mut self) {
         if self.controller.active_term().is_none() {
             return;
@@ -121,11 +122,18 @@ impl<Caller> Member<Caller> {
                 && !voters.iter().any(|it| it.raft_id() == node.raft_id())
                 && (self.replica_of(*node)).is_some_and(|it| it.caught_up_ms == Some(it.heard_ms))
         };
-        let ready = self.dialed().map(|(_, peer)| peer.hello.identity);
-        let is_seated = |node: &Identity| voters.iter().any(|it| it.node_id == node.node_id);
-        let has_room = voters.len() < self.settings.voters.len();
-        let ready = ready.filter(|node| is_ready(node) && (has_room || is_seated(node)));
-        let Some(node) = ready.min_by_key(is_seated) else {
+        let connected = || self.dialed().map(|(_, peer)| peer.hello.identity);
+        let is_here =
+            |voter: &Identity| *voter == self.identity() || connected().any(|it| it == *voter);
+        let seat_of = |node: &Identity| voters.iter().find(|it| it.node_id == node.node_id);
+        let may_take_seat = |node: &Identity| match seat_of(node) {
+            Some(old) => {
+                !is_here(old) && 2 * voters.iter().filter(|it| is_here(it)).count() >= voters.len()
+            }
+            None => voters.len() < self.settings.voters.len(),
+        };
+        let ready = connected().filter(|node| is_ready(node) && may_take_seat(node));
+        let Some(node) = ready.min_by_key(|node| seat_of(node).is_some()) else {
             return;
         };
         let mut next = voters.to_vec();

@@ -109,11 +109,16 @@ async fn read(
         return Ok(Found::Nothing);
     };
     let identity = stored.identity();
+    if stored.is_empty() {
+        // A wrong node.id may be why it never joined.
+        return Ok(match identity.node_id == settings.node_id {
+            true => Found::Empty(identity),
+            false => Found::Nothing,
+        });
+    }
     directories::check_node_id(path, &identity.node_id.to_string(), settings)?;
-    Ok(match stored.is_empty() {
-        true => Found::Empty(identity),
-        false => Found::Member(Box::new((file, start(settings, path, stored)?))),
-    })
+    let member = start(settings, path, stored)?;
+    Ok(Found::Member(Box::new((file, member))))
 }
 
 fn start(
@@ -124,10 +129,14 @@ fn start(
     let started = Member::start(stored, Arc::clone(settings));
     let member = started.map_err(|reason| ControlError::corrupt(path, reason))?;
     let is_voter = member.voters().contains(&member.identity());
+    let has_seat = member.voters().len() < settings.voters.len()
+        || (member.voters().iter()).any(|voter| voter.node_id == settings.node_id);
     let remedy = if is_voter && !settings.is_controller {
         "this node is one, so process.roles must have controller"
     } else if member.voters().len() > settings.voters.len().max(usize::from(is_voter)) {
         "controller.quorum.voters or controller.quorum.bootstrap.servers must list them all"
+    } else if settings.is_controller && !has_seat {
+        "no other can get a vote, so this node needs one of those ids or process.roles=broker"
     } else {
         return Ok(member);
     };

@@ -24,7 +24,7 @@ pub fn is_own(settings: &BrokerSettings, voter: &Voter) -> bool {
     match (voter.id, &settings.controller_listener) {
         _ if !settings.is_controller => false,
         (Some(id), _) => id == settings.node_id,
-        (None, None) => true,
+        (None, None) => false,
         (None, Some(own)) => {
             let bound = own.host.as_deref().unwrap_or("localhost");
             voter.port == own.port && [bound, &own.advertised_host].contains(&&*voter.host)
@@ -103,6 +103,7 @@ async fn hang_up_if_misled(shared: &Shared, voter: &Voter, node: i32, socket: So
             .count()
             > 1
     };
+    let mut has_warned = false;
     loop {
         shared.found_changed.wait_until(has_twin).await;
         shared.core.sleep(WRONG_NODE_PAUSE).await;
@@ -110,16 +111,27 @@ async fn hang_up_if_misled(shared: &Shared, voter: &Voter, node: i32, socket: So
             socket.shutdown();
             return std::future::pending().await;
         }
+        if has_twin() && !std::mem::replace(&mut has_warned, true) {
+            let Voter { host, port, .. } = voter;
+            tracing::warn!(
+                "node {node} is at {host}:{port} and at another listed address; each controller \
+                 needs a node.id and an address of its own"
+            );
+        }
     }
 }
 
 async fn greet(shared: &Shared, voter: &Voter) -> Result<Peer, Trouble> {
     let socket = connect(&shared.core, &voter.host, voter.port).await?;
     let peer = Peer::greet(shared, socket).await?;
+    let own = shared.hello.identity;
     match (voter.id, peer.hello.identity.node_id) {
         (Some(listed), found) if listed != found => Err(Trouble::Unwelcome(format!(
             "it is node {found}, but controller.quorum.voters has node {listed} there"
         ))),
+        (_, found) if found == own.node_id && peer.hello.identity != own => Err(
+            Trouble::Unwelcome(format!("it has node.id {found}, and so has this node")),
+        ),
         _ => Ok(peer),
     }
 }

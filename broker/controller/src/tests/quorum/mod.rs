@@ -100,6 +100,47 @@ fn an_empty_node_does_not_make_a_majority_with_a_stale_one() {
 }
 
 #[test]
+fn an_empty_node_with_the_id_of_a_live_voter_does_not_unseat_it() {
+    for voters in [3, 5] {
+        let mut world = World::settled(1, voters, 0);
+        let leader = world.leader().unwrap();
+        let before = world.member(leader).unwrap().voters().to_vec();
+        let (live, wiped) = ((leader + 1) % voters, (leader + 2) % voters);
+        world.wipe(wiped, false);
+        world.nodes[wiped].disk = Some(Stored::empty(Identity {
+            node_id: live as i32,
+            directory_id: uuid::Uuid::from_u128(7),
+        }));
+        world.start(wiped);
+        world.idle(5000);
+        assert!(world.member(wiped).is_some());
+        assert_eq!(world.member(leader).unwrap().voters(), before);
+        world.wipe(wiped, false);
+        world.heal();
+        assert!(world.run_until(3000, World::is_whole).is_some());
+    }
+}
+
+#[test]
+fn a_voter_that_is_away_for_a_moment_keeps_its_seat_if_the_quorum_needs_it() {
+    let mut world = World::settled(1, 3, 0);
+    let leader = world.leader().unwrap();
+    let before = world.member(leader).unwrap().voters().to_vec();
+    let (away, wiped) = ((leader + 1) % 3, (leader + 2) % 3);
+    world.wipe(wiped, false);
+    world.nodes[wiped].disk = Some(Stored::empty(Identity {
+        node_id: away as i32,
+        directory_id: uuid::Uuid::from_u128(7),
+    }));
+    world.crash(away, false);
+    world.start(wiped);
+    world.idle(500);
+    world.start(away);
+    world.idle(5000);
+    assert_eq!(world.member(leader).unwrap().voters(), before);
+}
+
+#[test]
 fn a_broker_of_an_earlier_cluster_stays_out() {
     let mut world = World::settled(1, 3, 1);
     let earlier = world.member(3).unwrap().hello();

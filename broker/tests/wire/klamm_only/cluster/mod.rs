@@ -2,6 +2,7 @@
 
 mod command;
 mod listings;
+mod mistakes;
 mod nodes;
 mod replicas;
 

@@ -33,6 +33,8 @@ pub struct Cluster {
     pub running: BTreeMap<i32, Process>,
     /// For the nodes that start from now on.
     pub settings: Vec<&'static str>,
+    /// False gives the controllers as bootstrap servers.
+    pub lists_ids: bool,
     roles: Vec<&'static str>,
     first_port: u16,
     directory: TempDir,
@@ -44,6 +46,7 @@ impl Cluster {
         Self {
             running: BTreeMap::new(),
             settings: Vec::new(),
+            lists_ids: true,
             roles: roles.to_vec(),
             first_port: free_ports(),
             directory: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
@@ -69,7 +72,10 @@ impl Cluster {
     /// With the ports and the directory of `id`.
     pub fn spawn_as(&mut self, id: i32, node_id: i32) {
         let voters = (1..=self.roles.len() as i32).filter(|&id| self.has_role(id, "controller"));
-        let voters: Vec<_> = (voters.map(|id| format!("{id}@{}", self.controller(id)))).collect();
+        let voters = Vec::from_iter(voters.map(|id| match self.lists_ids {
+            true => format!("{id}@{}", self.controller(id)),
+            false => self.controller(id).to_string(),
+        }));
         let listeners = [
             ("broker", format!("PLAINTEXT://{}", self.broker(id))),
             (
@@ -83,7 +89,10 @@ impl Cluster {
             format!("node.id={node_id}"),
             format!("process.roles={}", self.roles[id as usize - 1]),
             format!("listeners={}", Vec::from_iter(listeners).join(",")),
-            format!("controller.quorum.voters={}", voters.join(",")),
+            match self.lists_ids {
+                true => format!("controller.quorum.voters={}", voters.join(",")),
+                false => format!("controller.quorum.bootstrap.servers={}", voters.join(",")),
+            },
             format!("log.dirs={id}"),
             // A partition is then on a different shard of each node.
             format!("num.shards={}", 1 + id % 3),

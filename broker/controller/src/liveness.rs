@@ -91,7 +91,13 @@ impl Liveness {
             rebalance_at_ms: rebalance_interval_ms,
         };
         liveness.handle_image(image, now_ms);
-        liveness.probe_where(|_| true);
+        // Brokers must be able to reach each other, but may keep a mere controller out. Those that
+        // live are heard before it probes them.
+        let delay_ms = match settings.is_broker {
+            true => 0,
+            false => liveness.tick_ms(),
+        };
+        liveness.probe_where(delay_ms, |_| true);
         liveness
     }
 
@@ -146,7 +152,7 @@ impl Liveness {
 
     pub fn handle_closed(&mut self, connection: u64, now_ms: u64) {
         self.advance(now_ms);
-        self.probe_where(|contact| contact == Contact::Connected(connection));
+        self.probe_where(0, |contact| contact == Contact::Connected(connection));
     }
 
     /// A probe counts for nothing if a heartbeat has come since.
@@ -239,10 +245,10 @@ impl Liveness {
         }))
     }
 
-    fn probe_where(&mut self, is_lost: impl Fn(Contact) -> bool) {
+    fn probe_where(&mut self, delay_ms: u64, is_lost: impl Fn(Contact) -> bool) {
         for session in self.sessions.values_mut().filter(|it| is_lost(it.contact)) {
             session.contact = Contact::Lost {
-                probe_at_ms: self.clock_ms,
+                probe_at_ms: self.clock_ms + delay_ms,
                 next_delay_ms: FIRST_PROBE_DELAY_MS,
             };
             self.next_due_ms = self.clock_ms;

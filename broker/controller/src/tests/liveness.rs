@@ -128,10 +128,24 @@ fn a_refusal_counts_for_nothing_after_a_heartbeat_or_a_restart() {
 
 #[test]
 fn a_new_controller_fences_those_that_refuse_and_waits_a_session_for_the_rest() {
-    let mut watch = Watch::new(Cluster::of(3), &[3]);
+    for (is_broker, probe_ms) in [(true, 0), (false, 250)] {
+        let mut cluster = Cluster::of(3);
+        cluster.settings.is_broker = is_broker;
+        let mut watch = Watch::new(cluster, &[3]);
+        watch.refusing = vec![1];
+        watch.run_until(10_000);
+        assert_eq!(watch.fenced, [(1, probe_ms), (2, 2000)]);
+    }
+}
+
+#[test]
+fn a_broker_that_keeps_controllers_out_has_time_to_call_a_new_one() {
+    let mut watch = Watch::new(Cluster::of(3), &[1, 2, 3]);
     watch.refusing = vec![1];
+    watch.run_until(100);
+    watch.beat(1);
     watch.run_until(10_000);
-    assert_eq!(watch.fenced, [(1, 0), (2, 2000)]);
+    assert_eq!(watch.fenced, []);
 }
 
 #[test]
@@ -139,7 +153,7 @@ fn a_broker_whose_address_refuses_the_controller_stays_once_it_is_heard() {
     let mut watch = Watch::new(Cluster::of(3), &[1, 2, 3]);
     watch.refusing = vec![1];
     watch.run_until(10_000);
-    assert_eq!(watch.fenced, [(1, 0)]);
+    assert_eq!(watch.fenced, [(1, 250)]);
     assert!(watch.cluster.image.is_active(1));
 }
 

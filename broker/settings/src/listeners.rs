@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use crate::broker::{BrokerSettings, Conflict, Given};
 use crate::definition::{Check, Definition, optional, setting};
-use crate::identity::Identity;
+use crate::identity::{Identity, Voter};
 use crate::value::Type::{List, String as Text};
 use crate::value::{Quoted, Value};
 
@@ -258,7 +258,9 @@ fn controller_listener(
     if let (Some(protocol), _) = protocol_of(given, name) {
         return Err(CONTROLLER_NAMES.conflict(not_plaintext(name, &protocol)));
     }
-    let is_whole_cluster = identity.is_broker && identity.voters.len() == 1;
+    // An address without an id may be another node's, whose cluster this one was meant to join.
+    let is_whole_cluster =
+        identity.is_broker && matches!(identity.voters[..], [Voter { id: Some(_), .. }]);
     match bound.into_iter().find(|listener| listener.name == *name) {
         Some(_) if !identity.is_controller => Err(LISTENERS.conflict(format!(
             "it must not have {}, since this node is no controller",

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::broker::{self, Conflict, Given};
 use crate::definition::{Definition, Usage};
 use crate::value::{Quoted, Value};
-use crate::{BrokerSettings, Layers, provider, spelling, topic, unused};
+use crate::{BrokerSettings, Layers, identity, provider, spelling, topic, unused};
 
 /// A setting as someone gave it.
 #[derive(Clone)]
@@ -123,6 +123,9 @@ pub fn review(
         return (findings, None);
     }
     note_outranked(&mut findings, &given);
+    if identity::resolve(&given).is_ok_and(|node| !node.is_controller) {
+        leave_to_controllers(&mut findings, &mut given);
+    }
     match BrokerSettings::new(given, host_name).and_then(check_topic_defaults) {
         Ok(settings) => (findings, Some(settings)),
         Err(conflicts) => {
@@ -254,6 +257,22 @@ fn note_outranked(findings: &mut [Finding], given: &Given) {
                 finding.verdict =
                     Verdict::Ignored(format!("{strongest} is set, and takes its place."));
             }
+        }
+    }
+}
+
+/// Drops the settings that only the active controller reads, so that none is shown as in force.
+fn leave_to_controllers(findings: &mut [Finding], given: &mut Given) {
+    for name in [
+        "auto.leader.rebalance.enable",
+        "leader.imbalance.check.interval.seconds",
+        "min.insync.replicas",
+        "unclean.leader.election.enable",
+    ] {
+        given.0.remove(name);
+        if let Some(finding) = findings.iter_mut().rfind(|finding| finding.name == name) {
+            let reason = "This node is no controller, and only the controllers' value counts.";
+            finding.verdict = Verdict::Ignored(reason.to_owned());
         }
     }
 }

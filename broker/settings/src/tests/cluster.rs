@@ -2,7 +2,7 @@
 
 use super::review::assert_refused;
 use super::*;
-use crate::{ReplicaSelector, Voter};
+use crate::{Entry, Finding, ReplicaSelector, Verdict, Voter, review};
 
 const VOTERS: (&str, &str) = (
     "controller.quorum.voters",
@@ -56,7 +56,7 @@ fn a_node_that_could_not_take_its_place_is_refused() {
         "PLAINTEXT:PLAINTEXT,CONTROLLER:SSL",
     );
     #[rustfmt::skip]
-    let table: [(Pairs, _, _); 13] = [
+    let table: [(Pairs, _, _); 14] = [
         (&[BROKER], "process.roles", "must have controller.quorum.voters"),
         (&[("process.roles", "")], "process.roles", "broker, controller or both"),
         (&[("process.roles", "Broker")], "process.roles", "letter case"),
@@ -66,6 +66,7 @@ fn a_node_that_could_not_take_its_place_is_refused() {
         (&[voters("2@b:1")], VOTERS.0, "must list this node"),
         (&[BROKER, VOTERS], VOTERS.0, "must not list this node"),
         (&[VOTERS], "listeners", "must have \"CONTROLLER\""),
+        (&[("controller.quorum.bootstrap.servers", "b:1")], "listeners", "must have \"CONTROLLER\""),
         (&[BROKER, BOTH, voters("2@b:1")], "listeners", "no controller"),
         (&[CONTROLLER, BOTH, VOTERS], "listeners", "no broker"),
         (&[BOTH, VOTERS, inter_broker], inter_broker.0, "must be in listeners"),
@@ -109,6 +110,26 @@ fn defaults_follow_the_replicas_and_are_described_as_they_apply() {
         let mut described = layers.describe_topic(NONE).into_iter();
         let described = described.find(|each| each.name == "min.insync.replicas");
         assert_eq!(described.unwrap().value, Some(min.to_string()));
+    }
+}
+
+#[test]
+fn what_only_a_controller_decides_is_ignored_on_a_broker() {
+    let set = [
+        ("min.insync.replicas", "3"),
+        ("unclean.leader.election.enable", "true"),
+        ("auto.leader.rebalance.enable", "false"),
+        ("leader.imbalance.check.interval.seconds", "1"),
+    ];
+    let roles: [Pairs; 2] = [&[BOTH], &[BROKER, (VOTERS.0, "2@b:1")]];
+    for (role, is_used) in roles.into_iter().zip([true, false]) {
+        let entries = (role.iter().chain(&set)).map(|(name, value)| Entry::new(*name, *value, ""));
+        let (findings, file) = review(entries, "host");
+        let is_ignored = |it: &&Finding| matches!(it.verdict, Verdict::Ignored(_));
+        let ignored = findings.iter().filter(is_ignored).count();
+        assert_eq!(ignored, if is_used { 0 } else { set.len() });
+        let rules = bare(&file.unwrap()).election_rules(NONE);
+        assert_eq!(rules.allows_unclean, is_used);
     }
 }
 

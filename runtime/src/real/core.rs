@@ -114,7 +114,7 @@ impl<D: Driver> CoreBackend for RealCore<D> {
             }
             let name = (host.to_owned(), port);
             let look_up = move || Ok(name.to_socket_addrs()?.collect());
-            self.machine.pools.metadata.run(look_up).await
+            self.machine.pools.names.run(look_up).await
         })
     }
 

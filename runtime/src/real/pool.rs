@@ -1,6 +1,7 @@
-//! Threads for the system calls that can wait for the disk or the file system's journal.
+//! Threads for the system calls that can wait for the disk, the file system's journal or a name
+//! server.
 //!
-//! They are started on demand and end when idle. There are three pools, so that a queue of slow
+//! They are started on demand and end when idle. There are four pools, so that a queue of slow
 //! calls of one kind never stands in front of another kind.
 
 use std::io;
@@ -12,14 +13,17 @@ use super::system;
 const DATA_THREADS: usize = 128;
 const METADATA_THREADS: usize = 16;
 const REMOVAL_THREADS: usize = 4;
+/// A look-up that its caller has given up on keeps its thread until the resolver does too.
+const NAME_THREADS: usize = 64;
 
 pub(super) struct Pools {
     /// Reads, writes and syncs, where there is no ring to take them.
     pub data: Pool,
-    /// Opening, listing, renaming, sizing and name look-ups.
+    /// Opening, listing, renaming and sizing.
     pub metadata: Pool,
     /// Unlinking and closing, either of which may free every block of a large file.
     pub removal: Pool,
+    pub names: Pool,
 }
 
 impl Pools {
@@ -28,6 +32,7 @@ impl Pools {
             data: Pool::new("io-data", DATA_THREADS, cpus)?,
             metadata: Pool::new("io-metadata", METADATA_THREADS, cpus)?,
             removal: Pool::new("io-removal", REMOVAL_THREADS, cpus)?,
+            names: Pool::new("io-names", NAME_THREADS, cpus)?,
         })
     }
 }

@@ -9,10 +9,12 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
 use klamm_controller::{MAX_PARTITIONS_PER_COMMAND, NO_LEADER, NewTopic, Partition, Topic, names};
+use klamm_protocol::{ErrorCode, TopicRef};
 use uuid::Uuid;
 
 use super::RequestContext;
 use super::listing::{self, CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, operations_if};
+use crate::shard::NO_EPOCH;
 
 const FIRST_VERSION_WITH_LISTENER_ERROR: i16 = 6;
 const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
@@ -24,7 +26,7 @@ pub async fn handle(context: &RequestContext, request: MetadataRequest) -> Metad
     );
     // Version 0 has no null, and asks for everything with an empty list.
     let asked = (request.topics).filter(|topics| context.version > 0 || !topics.is_empty());
-    let topics = match asked {
+    let mut topics = match asked {
         None => describe_all(context, context.image.topics(), operations).await,
         Some(asked) if !is_valid(&asked, context.version) => return invalid(asked),
         // As in Kafka, names are ignored once any topic is asked for by id.
@@ -37,6 +39,9 @@ pub async fn handle(context: &RequestContext, request: MetadataRequest) -> Metad
             by_name(context, names, operations).await
         }
     };
+    if !context.controller.has_lease(context.core.now()) {
+        disown_abandoned(context, &mut topics).await;
+    }
     let brokers = listing::reachable_brokers(context).map(|(broker, endpoint)| {
         MetadataResponseBroker::default()
             .with_node_id(BrokerId(broker.id))
@@ -53,6 +58,31 @@ pub async fn handle(context: &RequestContext, request: MetadataRequest) -> Metad
             request.include_cluster_authorized_operations,
             CLUSTER_OPERATIONS,
         ))
+}
+
+/// A broker that is cut off from the controllers and its followers cannot know who leads now.
+/// Clients ask only a broker that they are connected to, so it also has to hang up on them.
+async fn disown_abandoned(context: &RequestContext, topics: &mut [MetadataResponseTopic]) {
+    let all = topics.iter_mut().flat_map(|topic| {
+        let id = topic.topic_id;
+        topic.partitions.iter_mut().map(move |each| (id, each))
+    });
+    let own = Vec::from_iter(all.filter(|(_, each)| each.leader_id == context.settings.node_id));
+    let questions = own.iter().map(|(id, partition)| {
+        let address = context.locate(TopicRef::Id(*id), partition.partition_index)?;
+        Ok((address, ()))
+    });
+    let answers = context.ask_partitions(questions, |_, partition, ()| async move {
+        partition.led(NO_EPOCH).map(drop)
+    });
+    let answers = answers.await;
+    for ((_, partition), answer) in own.into_iter().zip(answers) {
+        if answer == Err(ErrorCode::NotLeaderOrFollower) {
+            partition.leader_id = BrokerId(NO_LEADER);
+            partition.error_code = ResponseError::LeaderNotAvailable.code();
+            context.client.is_dismissed.set(true);
+        }
+    }
 }
 
 fn has_id(topic: &MetadataRequestTopic) -> bool {

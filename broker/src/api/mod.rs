@@ -53,6 +53,8 @@ pub struct Client {
     /// No further request will come, so none should wait by choice. The connection polls its
     /// request after it sets this.
     pub leaving: Cell<bool>,
+    /// The connection ends after the present reply, so that the client turns to another broker.
+    pub is_dismissed: Cell<bool>,
 }
 
 /// What a handler knows besides its request. It also stands for its shard.
@@ -61,6 +63,7 @@ pub struct RequestContext {
     /// The cluster's metadata when the request began.
     pub image: Image,
     pub listener: Arc<str>,
+    client: Rc<Client>,
     shard: Rc<Shard>,
 }
 
@@ -148,6 +151,7 @@ pub async fn answer(shard: Rc<Shard>, client: Rc<Client>, frame: Bytes) -> Resul
         version: call.version,
         image: shard.image(),
         listener: Arc::clone(&client.listener),
+        client,
         shard,
     };
     dispatch(&context, call).await

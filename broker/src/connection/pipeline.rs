@@ -77,6 +77,7 @@ impl<'a> Pipeline<'a> {
             client: Rc::new(Client {
                 listener,
                 leaving: Cell::new(false),
+                is_dismissed: Cell::new(false),
             }),
             account: shard.budget.open_account(),
             frames: Frames::new(&shard.connections.buffers, max_frame_bytes),
@@ -155,6 +156,9 @@ impl<'a> Pipeline<'a> {
             self.barrier = None;
             let queued = reply.map(|parts| parts.into_iter().for_each(|it| self.outbox.push(it)));
             self.request_done(charge_bytes, queued);
+            if self.client.is_dismissed.get() {
+                self.enter(Phase::Closing);
+            }
         }
     }
 

@@ -182,6 +182,23 @@ fn without_a_controller_partitions_go_on_and_changes_time_out() {
 }
 
 #[test]
+fn a_leader_without_controller_and_followers_sends_clients_elsewhere() {
+    let mut cluster = Cluster::start(&["controller", "broker", "broker"]);
+    let shared = cluster.create_topic("shared", &[2, 3]);
+    cluster.create_topic("own", &[2]);
+    cluster.wait_until_in_sync(&shared, 2);
+    [1, 3].into_iter().for_each(|id| cluster.kill(id));
+    let mut client = cluster.connect(2);
+    wait_for("the leader to give up", || {
+        assert_eq!(client.metadata("own").unwrap().partitions[0].leader_id, 2);
+        let partition = client.metadata("shared").unwrap().partitions.remove(0);
+        let answer = (partition.leader_id.0, outcome(partition.error_code));
+        (answer == (-1, Err(LeaderNotAvailable))).then_some(())
+    });
+    client.assert_closed();
+}
+
+#[test]
 fn clients_at_the_connection_limit_keep_no_broker_out() {
     let port = free_ports();
     let (for_brokers, controller) = (address(port), address(port + 1));

@@ -47,7 +47,7 @@ pub struct Proposal {
     basis: u64,
     /// Empty if the command changes nothing.
     data: Vec<u8>,
-    reply: Reply,
+    reply: Outcome<Reply>,
 }
 
 impl Proposal {
@@ -128,18 +128,22 @@ impl<Caller> Controller<Caller> {
                 1 => Vec::new(),
                 _ => format::encode_records(Vec::new()),
             },
-            reply: Reply::Done,
+            reply: Ok(Reply::Done),
         })
     }
 
-    /// Works out what a command would do. `random` supplies new topics' ids.
+    /// Works out what a command would do. `random` supplies new topics' ids. It fails only if
+    /// this node is not active: a refusal is a proposal too, since it may rest on stale metadata.
     pub fn decide(&self, command: Command, random: &mut dyn FnMut() -> u64) -> Outcome<Proposal> {
         let newest = self.newest()?;
         let decision = Decision::new(newest.clone(), &self.settings, random);
         let is_heartbeat = matches!(command, Command::Heartbeat(_));
-        let (records, reply) = decision.run(command)?;
+        let (records, reply) = match decision.run(command) {
+            Ok((records, reply)) => (records, Ok(reply)),
+            Err(refusal) => (Vec::new(), Err(refusal)),
+        };
         let data = match records.is_empty() {
-            true if is_heartbeat => Vec::new(),
+            true if is_heartbeat && reply.is_ok() => Vec::new(),
             // A controller that has been replaced without knowing it would answer from the past.
             true => self.barrier()?.data,
             false => format::encode_records(records),
@@ -162,10 +166,10 @@ impl<Caller> Controller<Caller> {
             (newest.replay_entry(offset, &proposal.data, &mut Touched::default()))
                 .expect("records replay on the image that they were decided on");
         }
-        (leadership.waiting).push_back((newest.offset(), caller, Ok(proposal.reply)));
+        (leadership.waiting).push_back((newest.offset(), caller, proposal.reply));
     }
 
-    /// Holds a refusal back until what it was decided on is committed.
+    /// For a reason that is true of this node, whatever the metadata says.
     pub fn refuse(&mut self, refusal: Refusal, caller: Caller) {
         match &mut self.leadership {
             Some(Leadership {

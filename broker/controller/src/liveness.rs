@@ -56,6 +56,8 @@ struct Session {
     is_fenced: bool,
     expires_at_ms: u64,
     contact: Contact,
+    /// A probe has ended it.
+    has_refused: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -124,15 +126,16 @@ impl Liveness {
         let watched = image.brokers().filter(|_| !image.is_lone_node());
         let sessions = watched.map(|broker| {
             let old = self.sessions.remove(&broker.id);
-            let (expires_at_ms, contact) = match old {
-                Some(old) if old.broker_epoch == broker.epoch => (old.expires_at_ms, old.contact),
-                _ => (self.clock_ms + self.session_timeout_ms, Contact::None),
-            };
-            let session = Session {
-                broker_epoch: broker.epoch,
-                is_fenced: broker.is_fenced,
-                expires_at_ms,
-                contact,
+            let is_fenced = broker.is_fenced;
+            let session = match old {
+                Some(old) if old.broker_epoch == broker.epoch => Session { is_fenced, ..old },
+                _ => Session {
+                    broker_epoch: broker.epoch,
+                    is_fenced,
+                    expires_at_ms: self.clock_ms + self.session_timeout_ms,
+                    contact: Contact::None,
+                    has_refused: false,
+                },
             };
             (broker.id, session)
         });
@@ -147,6 +150,7 @@ impl Liveness {
         if let Some(session) = session.filter(|it| it.broker_epoch == heartbeat.broker_epoch) {
             session.expires_at_ms = self.clock_ms + self.session_timeout_ms;
             session.contact = Contact::Connected(connection);
+            session.has_refused = false;
         }
     }
 
@@ -167,7 +171,7 @@ impl Liveness {
                 next_delay_ms: (2 * next_delay_ms).min(self.session_timeout_ms),
             };
             if is_refused {
-                session.expires_at_ms = self.clock_ms;
+                (session.expires_at_ms, session.has_refused) = (self.clock_ms, true);
             }
             self.next_due_ms = self.clock_ms;
         }
@@ -208,6 +212,11 @@ impl Liveness {
                 }))
             }
             contact => {
+                let reason = match session.has_refused {
+                    true => "its port refuses connections",
+                    false => "it has sent no heartbeat for broker.session.timeout.ms",
+                };
+                tracing::warn!("fencing broker {broker}: {reason}");
                 session.expires_at_ms = self.clock_ms + self.session_timeout_ms;
                 if !matches!(contact, Contact::Connected(_)) {
                     session.contact = Contact::None;

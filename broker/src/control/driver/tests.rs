@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kafka_protocol::ResponseError::BrokerIdNotRegistered;
 use klamm_controller::{Command, Identity, QuorumStatus, Reply};
 use klamm_runtime::Core;
 use klamm_settings::BrokerSettings;
@@ -33,8 +34,8 @@ struct Seen {
     status: Option<QuorumStatus>,
     confirmed: usize,
     failure: Option<String>,
-    /// Set by a test: the node's commands are to change nothing.
-    asks_nothing: bool,
+    /// Set by a test: what the node asks for instead.
+    command: Option<Command>,
 }
 
 impl Cluster {
@@ -119,14 +120,15 @@ async fn take_blocks(
     let (quorum, _) = Quorum::open(core, settings, &directory, 1, None).await?;
     seen.borrow_mut().identity = Some(quorum.identity());
     loop {
-        let command = match seen.borrow().asks_nothing {
-            true => Command::DeleteTopics(Vec::new()),
-            false => Command::AllocateProducerIds,
-        };
-        if let Ok(reply) = quorum.submit(command, 5 * SECOND).await {
-            if let Reply::ProducerIds(block) = reply {
-                assert!(blocks.borrow_mut().insert(block.start), "{block:?} twice");
-            }
+        let command = (seen.borrow().command.clone()).unwrap_or(Command::AllocateProducerIds);
+        let outcome = quorum.submit(command, 5 * SECOND).await;
+        if let Ok(Reply::ProducerIds(block)) = &outcome {
+            assert!(blocks.borrow_mut().insert(block.start), "{block:?} twice");
+        }
+        if outcome
+            .err()
+            .is_none_or(|it| it.error == BrokerIdNotRegistered)
+        {
             seen.borrow_mut().confirmed += 1;
         }
         if let Ok(status) = quorum.describe(SECOND).await {
@@ -179,14 +181,20 @@ fn a_node_whose_metadata_is_damaged_or_gone_comes_back_as_a_new_one() {
 
 #[test]
 fn a_controller_without_its_majority_answers_nothing_from_its_own_image() {
-    let cluster = Cluster::new(1);
-    let leader = cluster.leader();
-    cluster.seen[leader].borrow_mut().asks_nothing = true;
-    assert!(cluster.confirms_within(leader, SECOND));
-    for other in (0..3).filter(|&node| node != leader) {
-        cluster.machines[other].set_paused(true);
+    let (changes_nothing, is_refused) = (
+        Command::DeleteTopics(Vec::new()),
+        Command::UnregisterBroker(9),
+    );
+    for command in [changes_nothing, is_refused] {
+        let cluster = Cluster::new(1);
+        let leader = cluster.leader();
+        cluster.seen[leader].borrow_mut().command = Some(command);
+        assert!(cluster.confirms_within(leader, SECOND));
+        for other in (0..3).filter(|&node| node != leader) {
+            cluster.machines[other].set_paused(true);
+        }
+        assert!(!cluster.confirms_within(leader, 5 * SECOND));
     }
-    assert!(!cluster.confirms_within(leader, 5 * SECOND));
 }
 
 #[test]

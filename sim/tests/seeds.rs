@@ -124,6 +124,7 @@ fn a_cluster_keeps_its_promises() {
         "replicas truncated",
         "records consumed from followers",
         "batches compared",
+        "batches turned back",
     ];
     check_seeds(
         Scenario::Cluster,

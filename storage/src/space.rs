@@ -137,11 +137,6 @@ impl Disk {
         (nanos > 0).then(|| Instant::default() + Duration::from_nanos(nanos))
     }
 
-    pub fn was_full_within(&self, span: Duration) -> bool {
-        self.freed()
-            .is_some_and(|freed| self.core.now() - freed < span)
-    }
-
     pub async fn release_reserves(&self) {
         if !self.space.full.swap(true, Relaxed) {
             tracing::warn!(

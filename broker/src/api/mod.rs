@@ -55,6 +55,10 @@ pub struct Client {
     pub leaving: Cell<bool>,
     /// The connection ends after the present reply, so that the client turns to another broker.
     pub is_dismissed: Cell<bool>,
+    /// Random.
+    pub id: u64,
+    /// Whether a batch has failed that later ones may have been sent behind.
+    pub has_refused_batch: Cell<bool>,
 }
 
 /// What a handler knows besides its request. It also stands for its shard.

@@ -19,7 +19,7 @@ use uuid::Uuid;
 use super::Client;
 use super::leaders::LeaderHints;
 use crate::connection::Fault;
-use crate::shard::{Acks, Appender, Cause, Demand, Outcome, Place, Shard, Ticket, Topic};
+use crate::shard::{Acks, Appender, Cause, Demand, Outcome, Place, Sender, Shard, Ticket, Topic};
 
 const NO_ACKS: i16 = 0;
 const LEADER_ACKS: i16 = 1;
@@ -74,6 +74,7 @@ pub struct Produce {
     version: i16,
     acks: i16,
     timeout_ms: i32,
+    sender: Sender,
     has_transactional_id: bool,
     has_failed: bool,
     /// Each with the number of its partitions.
@@ -112,6 +113,7 @@ impl Produce {
     pub fn begin(
         shard: &Shard,
         frame: Bytes,
+        sender: Sender,
         turn: &mut Turn,
     ) -> Result<(Self, Option<Staging>), Fault> {
         let header = RequestHeader::parse(&frame)?;
@@ -122,6 +124,7 @@ impl Produce {
             version: header.version,
             acks: request.acks,
             timeout_ms: request.timeout_ms,
+            sender,
             has_transactional_id: request.transactional_id.is_some(),
             has_failed: false,
             topics: SmallVec::new(),
@@ -166,6 +169,7 @@ impl Produce {
         let demand = Demand {
             acks,
             timeout_ms: self.timeout_ms,
+            sender: self.sender,
         };
         Appender::new(shard, self.ticket, demand, turn.now_ms(shard))
     }
@@ -246,6 +250,10 @@ impl Produce {
             };
             writer.topic(topic, *count);
             for outcome in outcomes.by_ref().take(*count) {
+                // A batch that is out of order only follows from another's failure.
+                if (outcome.error).is_some_and(|it| it != ErrorCode::OutOfOrderSequenceNumber) {
+                    client.has_refused_batch.set(true);
+                }
                 let cause = outcome.cause.as_deref();
                 let error_message = cause.map(Cause::to_string);
                 writer.partition(&PartitionResponse {

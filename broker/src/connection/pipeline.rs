@@ -27,7 +27,7 @@ use super::patience::Patience;
 use crate::api::produce::{Produce, Staging, Turn};
 use crate::api::{self, Client, Reply};
 use crate::replication::wire;
-use crate::shard::{Account, Shard};
+use crate::shard::{Account, Sender, Shard};
 
 /// At any of these limits no further request starts.
 const MAX_REQUESTS_IN_FLIGHT: usize = 256;
@@ -78,6 +78,8 @@ impl<'a> Pipeline<'a> {
                 listener,
                 leaving: Cell::new(false),
                 is_dismissed: Cell::new(false),
+                id: shard.core.random(),
+                has_refused_batch: Cell::new(false),
             }),
             account: shard.budget.open_account(),
             frames: Frames::new(&shard.connections.buffers, max_frame_bytes),
@@ -217,7 +219,11 @@ impl<'a> Pipeline<'a> {
                 self.barrier = Some((Box::pin(reply), frame.charge_bytes + decoded_bytes));
                 break;
             }
-            match Produce::begin(self.shard, frame.bytes, turn) {
+            let sender = Sender {
+                connection: self.client.id,
+                is_at_front: self.produces.is_empty() && !self.client.has_refused_batch.get(),
+            };
+            match Produce::begin(self.shard, frame.bytes, sender, turn) {
                 Ok((produce, staging)) => {
                     self.staging = staging;
                     self.produces.push_back((produce, frame.charge_bytes));

@@ -188,14 +188,15 @@ impl Isr {
     }
 
     /// Finds who lags and who may join. `is_active` says whether a broker is unfenced and staying,
-    /// under that broker epoch.
+    /// under that broker epoch. Gives the members that have just begun to lag.
     pub fn review(
         &mut self,
         extent: Extent,
         now: Instant,
         max_lag: Duration,
         is_active: impl Fn(i32, u64) -> bool,
-    ) {
+    ) -> SmallVec<[i32; 2]> {
+        let mut fallen_behind = SmallVec::new();
         for place in 0..self.followers.len() {
             let is_level = self.is_level(&self.followers[place], extent);
             let follower = &mut self.followers[place];
@@ -206,8 +207,9 @@ impl Isr {
                 is_near |= now - follower.goal.1 <= JOINING_GRACE;
                 follower.goal = (extent.end_offset, now);
                 follower.is_lagging = false;
-            } else if now - follower.goal.1 > max_lag {
+            } else if !follower.is_lagging && now - follower.goal.1 > max_lag {
                 follower.is_lagging = true;
+                fallen_behind.extend((follower.seat == Seat::Member).then_some(follower.id));
             }
             if follower.is_counted() {
                 continue;
@@ -222,6 +224,7 @@ impl Isr {
                 _ => Seat::Outside,
             };
         }
+        fallen_behind
     }
 
     /// Whether it has every committed record, and none that was deleted.

@@ -15,6 +15,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 use uuid::Uuid;
 
+use super::newcomers::{Sender, TurnedBack};
 use super::partition::Waiter;
 use super::peers::Message;
 use super::{Partition, Shard};
@@ -35,6 +36,7 @@ pub struct Demand {
     pub acks: Acks,
     /// How long to wait for followers.
     pub timeout_ms: i32,
+    pub sender: Sender,
 }
 
 /// How one partition of a request ended.
@@ -54,13 +56,15 @@ pub enum Cause {
     Rejected(Rejection),
     #[error(transparent)]
     NotAppended(AppendError),
+    #[error(transparent)]
+    TurnedBack(TurnedBack),
 }
 
 impl Cause {
     pub fn record_errors(&self) -> &[RecordError] {
         match self {
             Self::Rejected(rejection) => rejection.record_errors(),
-            Self::NotAppended(_) => &[],
+            Self::NotAppended(_) | Self::TurnedBack(_) => &[],
         }
     }
 }
@@ -180,11 +184,15 @@ impl<'a> Appender<'a> {
     }
 
     pub fn append(&mut self, partition: &Rc<Partition>, index: i32, batch: &CheckedBatch) {
-        let (log, goal) = match partition.admit(self.shard, self.demand.acks, &batch.header) {
+        let order = partition.check_newcomer(self.shard, &batch.header, self.demand.sender);
+        let (log, goal) = match partition.admit(self.shard, self.demand.acks) {
             Ok(admitted) => admitted,
             Err(error) => return self.fail(Outcome::failed(index, error)),
         };
         let log_start_offset = log.start_offset();
+        if let Err(reason) = order {
+            return self.fail(turned_back(index, reason, log_start_offset));
+        }
         let appended = match log.append(batch, self.now_ms) {
             Ok(appended) => appended,
             Err(error) => return self.fail(not_appended(index, error, log_start_offset)),
@@ -239,6 +247,19 @@ impl<'a> Appender<'a> {
                 .send(owner, Message::Append(self.ticket, self.demand, batches));
         }
         self.has_failed
+    }
+}
+
+/// Every client sends a batch again after `NotEnoughReplicas`, and knows that it was not appended.
+fn turned_back(index: i32, reason: TurnedBack, log_start_offset: i64) -> Outcome {
+    let code = match reason {
+        TurnedBack::Unproven => ErrorCode::NotEnoughReplicas,
+        TurnedBack::Behind(_) => ErrorCode::OutOfOrderSequenceNumber,
+    };
+    Outcome {
+        log_start_offset,
+        cause: Some(Box::new(Cause::TurnedBack(reason))),
+        ..Outcome::failed(index, code)
     }
 }
 

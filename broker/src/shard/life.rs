@@ -88,6 +88,7 @@ async fn serve(core: Core, plan: Plan, drained: oneshot::Sender<()>) -> Result<(
         validator: RefCell::default(),
         connections: Connections::default(),
         replication: Replication::new(plan.budget_bytes),
+        newcomers: RefCell::default(),
         peers: Peers::new(&core, plan.wiring),
         stores,
         metadata: Metadata::new(count),

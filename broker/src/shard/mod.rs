@@ -6,6 +6,7 @@ mod appends;
 mod budget;
 mod life;
 mod metadata;
+mod newcomers;
 mod partition;
 mod peers;
 mod routing;
@@ -27,6 +28,7 @@ use klamm_storage::StorageError;
 pub use self::appends::{Acks, Appender, Cause, Demand, Outcome, Ticket};
 pub use self::budget::{Account, Budget};
 pub use self::life::{Plan, Reports, run};
+pub use self::newcomers::Sender;
 pub use self::partition::{Answer, NO_EPOCH, Partition};
 pub use self::peers::Wiring;
 pub use self::routing::{Address, ByShard};
@@ -51,6 +53,7 @@ pub struct Shard {
     pub validator: RefCell<Validator>,
     pub connections: Connections,
     pub replication: Replication,
+    newcomers: RefCell<newcomers::Newcomers>,
     peers: peers::Peers,
     stores: stores::Stores,
     metadata: metadata::Metadata,

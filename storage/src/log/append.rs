@@ -1,16 +1,11 @@
 //! Puts batches on the log's tail: a producer's under new offsets, a leader's as they are.
 
-use std::time::Duration;
-
 use klamm_protocol::batch::{CheckedBatch, Header, checksum_holds, split};
 
 use super::{Log, State};
 use crate::error::{AppendError, StorageError};
 use crate::journal::{Entry, JournalKind};
 use crate::segment::{MAX_OFFSET, Segment, Summary};
-
-/// Long enough for the logs that a full disk refused to have been created.
-const OVERTAKING_SPAN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
@@ -58,12 +53,7 @@ impl Log {
                 duplicate: true,
             });
         }
-        // An unknown producer may start at any sequence. But this batch may have been sent behind
-        // one that a full disk refused, and that one could never be appended after it.
-        let may_overtake = store.disk().was_full_within(OVERTAKING_SPAN)
-            && batch.header.base_sequence > 0
-            && !state.facts.producers.knows(batch.header.producer_id);
-        if store.disk().is_full() || may_overtake {
+        if store.disk().is_full() {
             store.consider_reserve();
             return Err(StorageError::Full.into());
         }

@@ -11,13 +11,10 @@ use klamm_storage::Log;
 
 use super::role::Role;
 use super::streams::Outlets;
-use super::{Assignment, Goal, Partition, Waiter};
+use super::{Assignment, Goal, NO_EPOCH, Partition, Waiter};
 use crate::replication::isr::{Extent, Isr};
+use crate::shard::newcomers::{Sender, TurnedBack};
 use crate::shard::{Acks, Shard};
-
-/// A producer that the log does not know may start at any sequence. For this long after a time in
-/// which its earlier batches could have been refused or lost, such a batch would overtake them.
-const OVERTAKING_SPAN: Duration = Duration::from_secs(10);
 
 pub struct Leader {
     pub epoch: i32,
@@ -25,23 +22,6 @@ pub struct Leader {
     pub outlets: Outlets,
     /// It has no lease and its followers have left, so another broker probably leads.
     pub is_abandoned: bool,
-    wary_until: Option<Instant>,
-}
-
-impl Leader {
-    /// A lone node refuses nothing that it would take a moment later.
-    fn become_wary(&mut self, shard: &Shard) {
-        if !shard.replication.image().is_lone_node() {
-            self.wary_until = Some(shard.core.now() + OVERTAKING_SPAN);
-        }
-    }
-
-    fn may_overtake(&mut self, shard: &Shard, log: &Log, header: &Header) -> bool {
-        self.wary_until.take_if(|until| *until <= shard.core.now());
-        self.wary_until.is_some()
-            && header.base_sequence > 0
-            && !log.knows_producer(header.producer_id)
-    }
 }
 
 impl Partition {
@@ -50,21 +30,16 @@ impl Partition {
         let mut role = self.role.borrow_mut();
         match &mut *role {
             Role::Leader(leader) if leader.epoch == assignment.leader_epoch => {
-                if leader.isr.is_under_minimum() {
-                    leader.become_wary(shard);
-                }
                 leader.isr.update(assignment);
             }
             _ => {
                 log.begin_epoch(assignment.leader_epoch);
-                let mut leader = Leader {
+                let leader = Leader {
                     epoch: assignment.leader_epoch,
                     isr: Isr::new(assignment, log.end_offset(), shard.core.now()),
                     outlets: Outlets::new(assignment.replicas.len() - 1),
                     is_abandoned: false,
-                    wary_until: None,
                 };
-                leader.become_wary(shard);
                 if let Role::Follower(follower) =
                     std::mem::replace(&mut *role, Role::Leader(leader))
                 {
@@ -94,15 +69,30 @@ impl Partition {
         }
     }
 
-    /// Gives the log if the batch may be appended now, and what it then has to wait for.
+    /// Whether the batch could overtake an earlier one of its producer. Asked in any role.
+    pub(in crate::shard) fn check_newcomer(
+        &self,
+        shard: &Shard,
+        header: &Header,
+        sender: Sender,
+    ) -> Result<(), TurnedBack> {
+        let id = header.producer_id;
+        if id < 0 || self.log().is_some_and(|log| log.knows_producer(id)) {
+            return Ok(());
+        }
+        let epoch = (self.assignment.borrow().as_ref()).map_or(NO_EPOCH, |it| it.leader_epoch);
+        let is_alone = shard.replication.image().is_lone_node();
+        (shard.newcomers.borrow_mut()).check((self.id, epoch), header, sender, is_alone)
+    }
+
+    /// Gives the log if a batch may be appended now, and what it then has to wait for.
     pub(in crate::shard) fn admit(
         &self,
         shard: &Shard,
         acks: Acks,
-        header: &Header,
     ) -> Result<(&Log, Goal), ErrorCode> {
         let log = self.sound_log().ok_or(ErrorCode::KafkaStorageError)?;
-        let role = &mut *self.role.borrow_mut();
+        let role = &*self.role.borrow();
         let leader = match role {
             Role::Leader(leader) if !leader.is_abandoned => leader,
             _ => return Err(ErrorCode::NotLeaderOrFollower),
@@ -117,9 +107,7 @@ impl Partition {
             }
             _ => Goal::Committed,
         };
-        if (goal == Goal::Committed && leader.isr.is_under_minimum())
-            || leader.may_overtake(shard, log, header)
-        {
+        if goal == Goal::Committed && leader.isr.is_under_minimum() {
             return Err(ErrorCode::NotEnoughReplicas);
         }
         Ok((log, goal))
@@ -174,13 +162,10 @@ impl Partition {
         };
         let now = shard.core.now();
         self.review_isr(shard, leader, log, now);
-        let was_abandoned = leader.is_abandoned;
         leader.is_abandoned = leader.isr.is_deserted() && !shard.controller.has_lease(now);
         if leader.is_abandoned {
             self.fail_waiters(shard, ErrorCode::RequestTimedOut);
             self.watches.fire(shard);
-        } else if was_abandoned {
-            leader.become_wary(shard);
         }
 
         let mut waiters = self.waiters.borrow_mut();
@@ -209,7 +194,12 @@ impl Partition {
     ) {
         let max_lag = Duration::from_millis(shard.settings.replica_lag_time_max_ms);
         let is_active = |id, epoch| shard.replication.is_active(id, epoch);
-        leader.isr.review(self.extent(log), now, max_lag, is_active);
+        for id in leader.isr.review(self.extent(log), now, max_lag, is_active) {
+            tracing::warn!(
+                "shrinking the ISR of {}: broker {id} is more than replica.lag.time.max.ms behind",
+                self.name()
+            );
+        }
         self.commit(shard, leader, log);
         if leader.isr.wants_change() {
             shard.replication.petitioners.add(self);

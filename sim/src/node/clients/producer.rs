@@ -266,6 +266,10 @@ impl Producer {
                     Reordered,
                     "{what}, the next batch, is out of order"
                 );
+            } else if self.idempotent && answer.error_code == ErrorCode::NotEnoughReplicas.code() {
+                // A lone node says so too, of a batch that may have been sent behind a refused one.
+                let is_turned_back = answer.error_message.is_some();
+                (client.cluster.judge).add("batches turned back", is_turned_back.into());
             } else if (client
                 .cluster
                 .judge

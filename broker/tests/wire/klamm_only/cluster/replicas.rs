@@ -163,6 +163,10 @@ fn a_follower_names_the_leader_and_a_new_leader_lets_no_batch_overtake() {
     let mut leader = cluster.connect(1);
     let answers = [1, 0, 1, 0].map(|sequence| leader.produce(&writer.topic, 0, batch(sequence)));
     assert_eq!(answers, [Err(NotEnoughReplicas), Ok(0), Ok(1), Ok(0)]);
+
+    let forgotten = batches::sequenced(leader.new_producer(), 0, 40, 1);
+    let answers = [(); 2].map(|()| leader.produce(&writer.topic, 0, forgotten.clone()));
+    assert_eq!(answers, [Err(NotEnoughReplicas), Ok(2)]);
 }
 
 #[test]

@@ -103,7 +103,7 @@ impl LogDirectory {
         let mut layout = found.unwrap_or_default();
         disk.space = layout.space(path);
         if layout.shards != shards {
-            layout = change_layout(&disk, layout, shards).await?;
+            layout = change_layout(&disk, layout, shards, &options).await?;
         }
         let mut holds_logs = false;
         for entry in disk.list(path).await? {
@@ -162,6 +162,10 @@ impl LogDirectory {
 
     pub(crate) fn options(&self) -> &StoreOptions {
         &self.0.options
+    }
+
+    pub(crate) fn shards(&self) -> usize {
+        self.0.layout.shards
     }
 
     pub(crate) fn files(&self, shard: usize) -> StoreFiles {
@@ -250,7 +254,12 @@ async fn accepts_direct(disk: &Disk, has_layout: bool) -> Result<bool> {
     Ok(accepted)
 }
 
-async fn change_layout(disk: &Disk, old: Layout, shards: usize) -> Result<Layout> {
+async fn change_layout(
+    disk: &Disk,
+    old: Layout,
+    shards: usize,
+    options: &StoreOptions,
+) -> Result<Layout> {
     let new = Layout {
         number: old.number + 1,
         shards,
@@ -262,7 +271,7 @@ async fn change_layout(disk: &Disk, old: Layout, shards: usize) -> Result<Layout
         })
         .collect();
     for shard in 0..old.shards {
-        for mut log in recover(disk, old.files(shard)).await? {
+        for mut log in recover(disk, old.files(shard), old.shards, options).await? {
             let logs = &mut checkpoints[shard_of(&log.name.topic, log.name.partition, shards)].logs;
             log.id = logs.len() as u64 + 1;
             logs.push(log);

@@ -12,20 +12,34 @@ struct Entry {
     start_offset: i64,
 }
 
-/// Both the epochs and their start offsets rise strictly.
+/// Stands for the last batch below the log's start, in the stored list.
+const BEFORE_START: i64 = -1;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Epochs(Vec<Entry>);
+pub(crate) struct Epochs {
+    /// Both the epochs and their start offsets rise strictly.
+    entries: Vec<Entry>,
+    /// Of the last batch that was deleted. It says how recent a log without records is.
+    pub before_start: Option<i32>,
+}
 
 impl Epochs {
+    pub fn after(before_start: Option<i32>) -> Self {
+        Self {
+            entries: Vec::new(),
+            before_start,
+        }
+    }
+
     pub fn latest(&self) -> Option<i32> {
-        self.0.last().map(|entry| entry.epoch)
+        self.entries.last().map(|entry| entry.epoch)
     }
 
     /// Ignores an epoch that is not new. An epoch that got no records is forgotten.
     pub fn begin(&mut self, epoch: i32, start_offset: i64) {
         if epoch > self.latest().unwrap_or(-1) {
             self.truncate_to(start_offset);
-            self.0.push(Entry {
+            self.entries.push(Entry {
                 epoch,
                 start_offset,
             });
@@ -46,47 +60,55 @@ impl Epochs {
         if self.latest() == Some(epoch) {
             return Some((epoch, log_end_offset));
         }
-        let next = self.0.partition_point(|entry| entry.epoch <= epoch);
+        let next = self.entries.partition_point(|entry| entry.epoch <= epoch);
         let nearest = next
             .checked_sub(1)
-            .map_or(epoch, |index| self.0[index].epoch);
+            .map_or(epoch, |index| self.entries[index].epoch);
         Some((
             nearest,
-            self.0.get(next).filter(|_| epoch >= 0)?.start_offset,
+            self.entries.get(next).filter(|_| epoch >= 0)?.start_offset,
         ))
     }
 
     pub fn at(&self, offset: i64) -> Option<i32> {
-        let next = self.0.partition_point(|entry| entry.start_offset <= offset);
-        Some(self.0[next.checked_sub(1)?].epoch)
+        let next = self
+            .entries
+            .partition_point(|entry| entry.start_offset <= offset);
+        Some(self.entries[next.checked_sub(1)?].epoch)
     }
 
     pub fn truncate_to(&mut self, end_offset: i64) {
-        self.0.retain(|entry| entry.start_offset < end_offset);
+        self.entries.retain(|entry| entry.start_offset < end_offset);
     }
 
     pub fn advance_start(&mut self, start_offset: i64) {
+        self.before_start = self.at(start_offset - 1).or(self.before_start);
         let next = self
-            .0
+            .entries
             .partition_point(|entry| entry.start_offset <= start_offset);
         if let Some(first) = next.checked_sub(1) {
-            self.0.drain(..first);
-            self.0[0].start_offset = start_offset;
+            self.entries.drain(..first);
+            self.entries[0].start_offset = start_offset;
         }
     }
 
     /// Kafka's `leader-epoch-checkpoint`.
     pub fn to_kafka_file(&self) -> String {
-        self.0
+        self.entries
             .iter()
-            .fold(format!("0\n{}\n", self.0.len()), |mut text, entry| {
+            .fold(format!("0\n{}\n", self.entries.len()), |mut text, entry| {
                 let _ = writeln!(text, "{} {}", entry.epoch, entry.start_offset);
                 text
             })
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        put_list(out, self.0.iter(), |out, entry| {
+        let before = self.before_start.map(|epoch| Entry {
+            epoch,
+            start_offset: BEFORE_START,
+        });
+        let all = [before.as_slice(), &self.entries].concat();
+        put_list(out, all.iter(), |out, entry| {
             out.put_i32(entry.epoch);
             out.put_i64(entry.start_offset);
         });
@@ -99,7 +121,12 @@ impl Epochs {
                 start_offset: input.try_get_i64()?,
             })
         };
-        get_list(input, entry).map(Self)
+        let mut entries: Vec<_> = get_list(input, entry)?;
+        let has_before = (entries.first()).is_some_and(|it| it.start_offset == BEFORE_START);
+        Ok(Self {
+            before_start: has_before.then(|| entries.remove(0).epoch),
+            entries,
+        })
     }
 }
 

@@ -29,6 +29,10 @@ pub(crate) struct Facts {
     pub relaxed: bool,
     /// A crash while relaxed, or a repair, may have taken acknowledged records.
     pub suspect: bool,
+    /// A repair may have left holes that other replicas do not have.
+    pub repaired: bool,
+    /// It is damaged, and may have gone on beyond the end that is recorded.
+    pub end_unknown: bool,
     /// During recovery only: where the journal says that offsets jump, and to what.
     pub gaps: BTreeMap<i64, i64>,
     /// The file that recovery found damaged, and how. It stays until a repair.
@@ -68,6 +72,8 @@ impl LogState {
                 high_watermark: 0,
                 relaxed: false,
                 suspect: false,
+                repaired: false,
+                end_unknown: false,
                 gaps: BTreeMap::new(),
                 damage: None,
                 epochs: Epochs::default(),
@@ -103,7 +109,8 @@ impl LogState {
         out.put_i64(facts.promised_offset);
         out.put_i64(facts.high_watermark);
         out.put_u8(facts.relaxed.into());
-        out.put_u8(facts.suspect.into());
+        let doubts = [facts.suspect, facts.repaired, facts.end_unknown].map(u8::from);
+        out.put_u8(doubts[0] | doubts[1] << 1 | doubts[2] << 2);
         put_list(out, facts.damage.iter(), |out, (file, detail)| {
             put_text(out, file);
             put_text(out, detail);
@@ -115,6 +122,7 @@ impl LogState {
 
     pub fn decode(input: &mut &[u8]) -> Decoded<Self> {
         let damage = |input: &mut &[u8]| Ok((get_text(input)?, get_text(input)?));
+        let doubts;
         let state = Self {
             id: input.try_get_u64()?,
             name: LogName {
@@ -129,7 +137,12 @@ impl LogState {
                 promised_offset: input.try_get_i64()?,
                 high_watermark: input.try_get_i64()?,
                 relaxed: input.try_get_u8()? != 0,
-                suspect: input.try_get_u8()? != 0,
+                suspect: {
+                    doubts = input.try_get_u8()?;
+                    doubts & 1 != 0
+                },
+                repaired: doubts & 2 != 0,
+                end_unknown: doubts & 4 != 0,
                 gaps: BTreeMap::new(),
                 damage: get_list::<_, Vec<_>>(input, damage)?.pop(),
                 epochs: Epochs::decode(input)?,

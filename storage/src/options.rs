@@ -30,6 +30,9 @@ pub struct StoreOptions {
     pub journal_file_bytes: u64,
     /// Space held back besides that for journaled records, and given up when the disk fills.
     pub reserve_bytes: u64,
+    /// A store whose checkpoint or journal is damaged opens all the same, with every log damaged.
+    /// For a node that can copy them from others.
+    pub outlives_damage: bool,
 }
 
 impl Default for StoreOptions {
@@ -44,6 +47,7 @@ impl Default for StoreOptions {
             bypass_bytes: None,
             journal_file_bytes: 4 * MIB,
             reserve_bytes: 32 * MIB,
+            outlives_damage: false,
         }
     }
 }

@@ -72,7 +72,8 @@ pub struct Partition {
     pub last_known_leader: Option<i32>,
     /// Replicas that reported damage and have not been made whole since.
     pub damaged: Vec<i32>,
-    /// Where replicas' logs end, gathered while none is eligible.
+    /// Where replicas' logs end, gathered while none is eligible. [`LogEnd::LOST`] is put in by the
+    /// controller, and outlasts restarts, since the broker then has a new and empty log.
     pub log_ends: Vec<(i32, LogEnd)>,
 }
 
@@ -227,12 +228,19 @@ impl Topic {
 }
 
 impl Partition {
-    /// Whether the election waits for this replica to report where its log ends.
+    /// Whether the election waits for this replica to report where its log ends. The last leader
+    /// goes first, since the others leave out what they have in contradiction to it.
     pub fn awaits_log_end_of(&self, broker: i32) -> bool {
         self.isr.is_empty()
             && self.elr.is_empty()
             && self.replicas.contains(&broker)
             && self.log_end_of(broker).is_none()
+            && (self.last_known_leader)
+                .is_none_or(|last| last == broker || self.log_end_of(last).is_some())
+    }
+
+    pub fn has_lost_log_of(&self, broker: i32) -> bool {
+        self.log_end_of(broker) == Some(LogEnd::LOST)
     }
 
     /// Whether the first replica is in sync and another leads.
@@ -240,7 +248,7 @@ impl Partition {
         self.leader != self.replicas[0] && self.isr.contains(&self.replicas[0])
     }
 
-    pub(crate) fn log_end_of(&self, broker: i32) -> Option<LogEnd> {
+    pub fn log_end_of(&self, broker: i32) -> Option<LogEnd> {
         let reported = self.log_ends.iter().find(|(id, _)| *id == broker);
         reported.map(|(_, end)| *end)
     }

@@ -36,10 +36,19 @@ pub struct Registration {
     #[rkyv(with = IdBytes)]
     pub metadata_directory: Uuid,
     pub features: Vec<FeatureRange>,
-    /// The replicas that still have every record that they ever acknowledged. Any that is assigned
-    /// to the broker and not listed has lost records, so saying nothing is safe.
-    pub intact: Vec<PartitionId>,
-    pub damaged: Vec<PartitionId>,
+    /// The logs that it has. A replica without one has lost records, so saying nothing is safe.
+    pub logs: Vec<(PartitionId, LogHealth)>,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogHealth {
+    /// It has every record that it ever acknowledged.
+    Intact,
+    /// It acknowledged records without a sync before a crash, or has been repaired.
+    Doubtful,
+    /// In a directory that the broker's last registration did not have.
+    Returned,
+    Damaged,
 }
 
 /// The levels of a feature that a node can run at.
@@ -90,7 +99,12 @@ pub enum Condition {
     /// It cannot be read or written.
     Damaged,
     /// The answer to [`crate::Partition::awaits_log_end_of`], as seen in this leader epoch.
-    EndsAt { leader_epoch: i32, end: LogEnd },
+    EndsAt {
+        leader_epoch: i32,
+        end: LogEnd,
+        /// It cannot lead, but no shorter log may either.
+        is_damaged: bool,
+    },
 }
 
 /// Of two replicas, the one with the greater end has every committed record that the other has.
@@ -99,4 +113,17 @@ pub struct LogEnd {
     /// The leader epoch of the last batch, or -1.
     pub last_epoch: i32,
     pub offset: i64,
+}
+
+impl LogEnd {
+    /// Of a log that went with its directory. Only an unclean election takes it.
+    pub const LOST: Self = Self {
+        last_epoch: -1,
+        offset: -1,
+    };
+    /// Of a damaged log that may be longer than any other.
+    pub const UNKNOWN: Self = Self {
+        last_epoch: i32::MAX,
+        offset: i64::MAX,
+    };
 }

@@ -130,10 +130,9 @@ impl Directories {
         let before = image.broker(identity.node_id).into_iter();
         let before = before.flat_map(|broker| &broker.directories);
         let lost: Vec<_> = before.filter(|id| !ids.contains(id)).collect();
-        // A disk that is not mounted looks like this, and its offsets would be given out again.
+        // A disk that is not mounted looks like this, and a lone node has nothing to serve without it.
         let empty = self.all.iter().find(|it| it.properties.is_none());
-        let can_copy = || has_other_copies(settings) && !keeps_sole_replicas(image, identity);
-        if let Some(empty) = empty.filter(|_| !lost.is_empty() && !can_copy()) {
+        if let Some(empty) = empty.filter(|_| !lost.is_empty() && !has_other_copies(settings)) {
             let path = empty.storage.path().to_owned();
             return Err(ControlError::DirectoryEmptied { path });
         }
@@ -145,7 +144,8 @@ impl Directories {
         for lost in lost {
             tracing::error!(
                 directory.id = id::to_text(*lost),
-                "a log directory that this node had is gone; its partitions start again empty"
+                "a log directory that this node had is gone; its partitions are copied again, or \
+                 are offline if no other broker has them"
             );
         }
         Ok(ids)
@@ -240,14 +240,6 @@ pub fn check_node_id(
 ) -> Result<(), ControlError> {
     let expected = settings.node_id.to_string();
     compare(path, "node.id", found, "the configuration", &expected)
-}
-
-/// One that has lost its metadata too is a new node, and keeps nothing.
-fn keeps_sole_replicas(image: &Image, identity: Identity) -> bool {
-    let before = image.broker(identity.node_id);
-    let mut partitions = (image.replicas_on(identity.node_id)).filter_map(|id| image.partition(id));
-    before.is_some_and(|it| it.metadata_directory == identity.directory_id)
-        && partitions.any(|partition| partition.replicas.len() == 1)
 }
 
 async fn read_properties(

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use klamm_controller::{
-    Command, Endpoint, Heartbeat, Intent, Outcome, Registration, Reply, supported_features,
+    Command, Endpoint, Heartbeat, Intent, LogHealth, Outcome, Registration, Reply,
+    supported_features,
 };
 use klamm_runtime::Core;
 use klamm_settings::BrokerSettings;
@@ -189,14 +190,11 @@ impl Membership {
         let returned: BTreeSet<usize> = (0..directories.len())
             .filter(|&at| before.is_some_and(|before| !before.contains(&directories[at])))
             .collect();
-        let (mut intact, mut damaged) = (Vec::new(), Vec::new());
-        for holding in holdings {
-            if holding.is_damaged {
-                damaged.push(holding.partition);
-            } else if !returned.contains(&holding.directory) {
-                intact.push(holding.partition);
-            }
-        }
+        let logs = holdings.iter().map(|log| match log.health {
+            LogHealth::Damaged => (log.partition, log.health),
+            _ if returned.contains(&log.directory) => (log.partition, LogHealth::Returned),
+            health => (log.partition, health),
+        });
         Registration {
             id: *node_id,
             incarnation: self.hub.incarnation,
@@ -205,8 +203,7 @@ impl Membership {
             directories: directories.to_vec(),
             metadata_directory: quorum.identity().directory_id,
             features: supported_features(),
-            intact,
-            damaged,
+            logs: logs.collect(),
         }
     }
 

@@ -23,6 +23,7 @@ mod roll_call;
 mod tests;
 
 pub use client::{ControllerClient, refusal};
+pub use directories::has_other_copies;
 pub use error::ControlError;
 pub use link::{ImageFeed, ShardLink};
 pub use membership::{Membership, Replaced};

@@ -4,19 +4,19 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use klamm_controller::PartitionId;
+use klamm_controller::{LogHealth, PartitionId};
 use klamm_runtime::queue::{self, Receiver, Sender};
 use klamm_runtime::{Core, oneshot};
 
 /// One of each kind.
 const OPEN_QUESTIONS: usize = 2;
 
-/// A log that either has every record that it ever acknowledged, or is damaged.
+/// One of a shard's logs.
 pub struct Holding {
     pub partition: PartitionId,
     /// Its position in `log.dirs`.
     pub directory: usize,
-    pub is_damaged: bool,
+    pub health: LogHealth,
 }
 
 enum Question {

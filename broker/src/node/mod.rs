@@ -19,12 +19,12 @@ use std::time::Duration;
 use futures_util::future::{Either, select};
 use klamm_runtime::{Core, Host};
 use klamm_settings::BrokerSettings;
-use klamm_storage::{LogDirectory, StorageError};
+use klamm_storage::{LogDirectory, StorageError, StoreOptions};
 
 pub use self::resources::Resources;
 use self::shards::Shards;
 use crate::acceptor::{Acceptor, Listeners};
-use crate::control::{Commits, Membership, Quorum};
+use crate::control::{Commits, Membership, Quorum, has_other_copies};
 pub use crate::control::{ControlError, Monitor, Replaced};
 
 /// When a step of the start is first said to be slow, and how often after that.
@@ -100,9 +100,13 @@ impl Node {
     async fn open(&self) -> Result<(Vec<LogDirectory>, Quorum, Commits), NodeError> {
         let Self { core, settings, .. } = self;
         let shards = self.resources.shard_cpus.len();
+        let options = StoreOptions {
+            outlives_damage: has_other_copies(settings),
+            ..self.resources.store.clone()
+        };
         let mut directories = Vec::new();
         for path in &settings.log_dirs {
-            let opening = LogDirectory::open(core, path, shards, self.resources.store.clone());
+            let opening = LogDirectory::open(core, path, shards, options.clone());
             directories.push(
                 self.report_if_slow("is opening its directories", opening)
                     .await?,

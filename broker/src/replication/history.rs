@@ -3,6 +3,8 @@
 //! One epoch has one leader, which never rewrites its log. So two logs that have a batch of the
 //! same epoch at the same offset agree up to there.
 
+use klamm_controller::LogEnd;
+
 use super::wire::Standing;
 
 /// What is asked of a log, the leader's or the follower's.
@@ -64,4 +66,16 @@ pub fn judge(leader: &impl History, follower: Standing, is_trusted: bool) -> Ver
 pub fn cut_offset(follower: &impl History, epoch: i32, end_offset: i64) -> i64 {
     let own = follower.end_of_epoch(epoch);
     own.map_or(end_offset, |(_, own_end)| own_end.min(end_offset))
+}
+
+/// What a log that ends at `own` counts for in an election, given the last leader's end.
+///
+/// A later epoch does not always mean more committed records. A leader may have committed what it
+/// took over and written nothing, while its predecessor keeps other records at those offsets.
+pub fn electable_end(log: &impl History, own: LogEnd, last_leaders: Option<LogEnd>) -> LogEnd {
+    let agreed = last_leaders.and_then(|theirs| {
+        let (last_epoch, offset) = log.end_of_epoch(theirs.last_epoch)?;
+        (offset < theirs.offset).then_some(LogEnd { last_epoch, offset })
+    });
+    agreed.map_or(own, |agreed| agreed.min(own))
 }

@@ -147,6 +147,8 @@ pub enum ToFollower {
         stream: u64,
         start_offset: i64,
         end_offset: i64,
+        /// Of the last batch below the start.
+        epoch_before: Option<i32>,
     },
 }
 
@@ -276,10 +278,12 @@ impl ToFollower {
                 stream,
                 start_offset,
                 end_offset,
+                epoch_before,
             } => {
                 put_head(out, 5, stream);
                 out.put_i64(start_offset);
                 out.put_i64(end_offset);
+                out.put_i32(epoch_before.unwrap_or(-1));
             }
         }
     }
@@ -310,6 +314,7 @@ impl ToFollower {
                 stream: input.try_get_u64()?,
                 start_offset: offset(input)?,
                 end_offset: offset(input)?,
+                epoch_before: Some(input.try_get_i32()?).filter(|epoch| *epoch >= 0),
             },
             tag => return Err(WireError::Tag(tag)),
         })

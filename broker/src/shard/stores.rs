@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use indexmap::IndexMap;
-use klamm_controller::PartitionId;
+use klamm_controller::{LogHealth, PartitionId};
 use klamm_runtime::Core;
 use klamm_storage::{Log, LogConfig, LogDirectory, LogName, StorageError, Store};
 use uuid::Uuid;
@@ -147,18 +147,18 @@ impl Stores {
         }
     }
 
-    /// The logs that are known to be whole, or to be damaged. Any other counts as lost.
     pub fn holdings(&self) -> Vec<Holding> {
         let directories = self.directories.iter().enumerate();
         let logs =
             directories.flat_map(|(at, it)| it.store.logs().into_iter().map(move |log| (at, log)));
-        let holdings = logs.filter_map(|(directory, log)| {
-            let is_damaged = log.failure().is_some();
-            (is_damaged || !log.may_have_lost_records()).then(|| Holding {
-                partition: partition_id(log.name()),
-                directory,
-                is_damaged,
-            })
+        let holdings = logs.map(|(directory, log)| Holding {
+            partition: partition_id(log.name()),
+            directory,
+            health: match log.failure() {
+                Some(_) => LogHealth::Damaged,
+                None if log.may_have_lost_records() || log.is_repaired() => LogHealth::Doubtful,
+                None => LogHealth::Intact,
+            },
         });
         holdings.collect()
     }

@@ -3,6 +3,7 @@
 //! cluster be whole again. An audit reads all records back, and after a clean stop the
 //! [`replicas`] are compared.
 
+mod bookkeeping;
 mod fleet;
 mod health;
 mod partitions;
@@ -29,7 +30,9 @@ pub fn run(simulation: &Simulation, judge: &Rc<Judge>, without_sync: Option<Sync
         node.faults.loses_power = loses_power;
         node
     });
-    let cluster = Cluster::new(judge, nodes.collect(), Mix::draw(&random, loses_power));
+    let mut mix = Mix::draw(&random, loses_power);
+    mix.elects_uncleanly = random.one_in(6);
+    let cluster = Cluster::new(judge, nodes.collect(), mix);
     let clients = Clients::start(simulation, &cluster);
     let mut fleet = Fleet::new(simulation, &cluster, &clients, shape);
 

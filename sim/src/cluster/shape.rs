@@ -12,6 +12,8 @@ pub struct Shape {
     pub roles: Vec<Roles>,
     /// Whether each acknowledged record is on two disks or more.
     pub survives_a_lost_disk: bool,
+    /// Whether each is on one disk only, so that nobody can be mistaken about its loss.
+    pub has_sole_replicas: bool,
     racks: u64,
     shared: Pairs,
 }
@@ -44,12 +46,12 @@ impl Shape {
         let mut shared = Self::timing(random);
         shared.push((name, addresses.collect::<Vec<_>>().join(",")));
         shared.push(("controller.listener.names", "CONTROLLER".into()));
-        let mut survives_a_lost_disk = true;
+        let (mut survives_a_lost_disk, mut has_sole_replicas) = (true, false);
         if random.one_in(3) {
             let (replicas, least) = random.pick(&[(3, 3), (3, 1), (2, 2), (2, 1), (1, 1)]);
             shared.push(("default.replication.factor", replicas.to_string()));
             shared.push(("min.insync.replicas", least.to_string()));
-            survives_a_lost_disk = least > 1;
+            (survives_a_lost_disk, has_sole_replicas) = (least > 1, replicas == 1);
         }
         tracing::info!(
             "{voters} voters, combined: {combined}, and {extra_brokers} brokers: {shared:?}"
@@ -57,6 +59,7 @@ impl Shape {
         Self {
             roles: roles.collect(),
             survives_a_lost_disk,
+            has_sole_replicas,
             racks,
             shared,
         }

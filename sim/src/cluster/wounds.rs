@@ -21,7 +21,7 @@ enum Damage {
 
 impl Fleet<'_> {
     pub fn wound(&mut self, id: i32, downtime: Duration) -> Checked {
-        if !self.shape.survives_a_lost_disk
+        if !(self.shape.survives_a_lost_disk || self.shape.has_sole_replicas)
             || !self.has_all_copies
             || self.has_unread_damage.is_some()
         {
@@ -30,7 +30,9 @@ impl Fleet<'_> {
         }
         self.has_all_copies = false;
         let (cluster, node) = (self.cluster, self.cluster.node(id));
-        if !node.faults.loses_power && self.random.one_in(2) {
+        if self.shape.has_sole_replicas || self.random.one_in(4) {
+            self.wipe(id, downtime);
+        } else if !node.faults.loses_power && self.random.one_in(2) {
             cluster.judge.count("power losses of unsynced replicas");
             self.crash(
                 id,
@@ -38,16 +40,13 @@ impl Fleet<'_> {
                 downtime,
             );
         } else if !node.roles.broker || self.random.one_in(2) {
-            self.crash(id, Crash::Kill, downtime);
-            tell!(self, "wiping node{id}");
-            cluster.judge.count("disks wiped");
-            cluster
-                .judge
-                .add("voters wiped", node.roles.controller.into());
-            let disk = node.faults.machine.disk();
-            for name in disk.list("/") {
-                disk.remove(format!("/{name}"));
-            }
+            // A later power loss could take the write that shows the damage to be no torn end.
+            let crash = match node.faults.loses_power {
+                true => Crash::PowerLoss,
+                false => Crash::Kill,
+            };
+            self.crash(id, crash, downtime);
+            self.damage_bookkeeping(id);
         } else {
             // After a crash, damage to the last write cannot be told from a torn end.
             self.ask_to_stop(id);
@@ -56,6 +55,18 @@ impl Fleet<'_> {
             }
         }
         Ok(())
+    }
+
+    fn wipe(&mut self, id: i32, downtime: Duration) {
+        let (judge, node) = (&self.cluster.judge, self.cluster.node(id));
+        self.crash(id, Crash::Kill, downtime);
+        tell!(self, "wiping node{id}");
+        judge.count("disks wiped");
+        judge.add("voters wiped", node.roles.controller.into());
+        let disk = node.faults.machine.disk();
+        for name in disk.list("/") {
+            disk.remove(format!("/{name}"));
+        }
     }
 
     fn damage(&mut self, id: i32) {

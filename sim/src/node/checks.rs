@@ -103,6 +103,7 @@ mod tests {
             partition,
             offset,
             record,
+            reign: None,
         };
         let mut history = History::default();
         history.see_topic(partition.0, "topic", 1);

@@ -8,6 +8,8 @@ pub type Pairs = Vec<(&'static str, String)>;
 /// No topic gets more.
 pub const MAX_PARTITIONS: i32 = 4;
 
+pub const UNCLEAN: &str = "unclean.leader.election.enable";
+
 /// What holds for a whole run.
 pub struct Mix {
     /// Some topics acknowledge without a sync, which only a run without power losses can check.
@@ -16,6 +18,8 @@ pub struct Mix {
     pub expires: bool,
     pub deletes_topics: bool,
     pub deletes_records: bool,
+    /// Unclean elections are asked for: by the settings of some topics, and by the operator.
+    pub elects_uncleanly: bool,
     largest_value_bytes: u64,
     compresses: bool,
     pub log_dirs: &'static str,
@@ -32,6 +36,7 @@ impl Mix {
             expires: random.one_in(5),
             deletes_topics: random.one_in(2),
             deletes_records: random.one_in(2),
+            elects_uncleanly: false,
             largest_value_bytes: random.pick(&[100, 2_000, 7_000]),
             compresses: random.one_in(8),
             log_dirs: random.pick(&["/data", "/data", "/data,/more/data"]),
@@ -94,6 +99,9 @@ impl Mix {
         if self.expires {
             pairs.push(pick(random, "retention.bytes", &["0", "30000"]));
             pairs.push(pick(random, "retention.ms", &["10", "2000"]));
+        }
+        if self.elects_uncleanly {
+            pairs.push((UNCLEAN, "true".to_owned()));
         }
         if self.compresses {
             pairs.push(pick(

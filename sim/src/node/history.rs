@@ -26,6 +26,8 @@ pub struct Placed {
     pub partition: PartitionId,
     pub offset: i64,
     pub record: RecordId,
+    /// The leader epoch in which a client was told so, if that is known.
+    pub reign: Option<i32>,
 }
 
 /// A partition as the audit found it.
@@ -73,20 +75,27 @@ pub struct History {
 }
 
 impl History {
-    pub fn acknowledge(&mut self, placed: Placed, reign: Option<i32>) {
+    pub fn acknowledge(&mut self, placed: Placed) {
         self.acknowledged.push(placed);
-        self.reach(placed, reign);
+        self.reach(placed);
     }
 
-    pub fn show(&mut self, placed: Placed, reign: Option<i32>) {
+    pub fn show(&mut self, placed: Placed) {
         self.shown.push(placed);
-        self.reach(placed, reign);
+        self.reach(placed);
     }
 
-    fn reach(&mut self, placed: Placed, reign: Option<i32>) {
+    /// Keeps only what each partition has promised since the leader epoch that `forfeit` gives.
+    pub fn give_up(&mut self, forfeit: impl Fn(PartitionId) -> Option<i32>) {
+        for promised in [&mut self.acknowledged, &mut self.shown] {
+            promised.retain(|it| it.reign >= forfeit(it.partition));
+        }
+    }
+
+    fn reach(&mut self, placed: Placed) {
         let end = self.ends.entry(placed.partition).or_default();
         *end = (*end).max(placed.offset + 1);
-        if let Some(epoch) = reign {
+        if let Some(epoch) = placed.reign {
             let end = (self.ends_in_reigns.entry((placed.partition, epoch))).or_default();
             *end = (*end).max(placed.offset + 1);
         }

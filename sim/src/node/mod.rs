@@ -78,6 +78,11 @@ impl Cluster {
         self.had_disk_trouble.set(self.excuses_storage_errors());
     }
 
+    /// Whether an unclean election that was asked for may have taken records of the partition.
+    fn has_forfeited(&self, partition: PartitionId) -> bool {
+        self.witness.forfeit(partition).is_some()
+    }
+
     fn moment(&self) -> Moment {
         Moment(self.witness.newest())
     }

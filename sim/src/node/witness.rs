@@ -1,7 +1,7 @@
 //! Sees all metadata that any node commits, and each leader of the quorum. It checks that they
 //! agree, and knows the newest state of the cluster, which no single node may.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use klamm::node::Monitor;
@@ -9,6 +9,7 @@ use klamm_controller::{Image, NO_LEADER, Partition, QuorumStatus};
 use uuid::Uuid;
 
 use super::PartitionId;
+use super::choices::UNCLEAN;
 use crate::verdict::{Checked, Tally, Violation, require};
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +30,10 @@ struct Seen {
     controllers: BTreeMap<u64, i32>,
     /// As the leader of the latest term has it.
     quorum: Option<QuorumStatus>,
+    /// The partitions for which the operator has accepted a loss of records.
+    risked: BTreeSet<PartitionId>,
+    /// The leader epoch of each partition's last unclean election that was asked for.
+    forfeits: BTreeMap<PartitionId, i32>,
     tally: Tally,
     violation: Option<Violation>,
 }
@@ -87,6 +92,15 @@ impl Witness {
 
     pub fn quorum(&self) -> Option<QuorumStatus> {
         self.seen().quorum.clone()
+    }
+
+    pub fn accept_loss_in(&self, partition: PartitionId) {
+        self.seen().risked.insert(partition);
+    }
+
+    /// What was promised of the partition before this leader epoch has been given up.
+    pub fn forfeit(&self, partition: PartitionId) -> Option<i32> {
+        self.seen().forfeits.get(&partition).copied()
     }
 
     pub fn verdict(&self) -> Checked {
@@ -159,6 +173,13 @@ impl Seen {
                 }
                 if let Some(earlier) = earlier {
                     self.count_changes(earlier, partition);
+                    let id = (topic.id, index);
+                    if is_led_by_outsider(earlier, partition)
+                        && (topic.overrides.contains_key(UNCLEAN) || self.risked.contains(&id))
+                    {
+                        self.forfeits.insert(id, partition.leader_epoch);
+                        self.tally.add("unclean elections", 1);
+                    }
                 }
             }
         }
@@ -211,4 +232,9 @@ impl Seen {
         }
         Ok(())
     }
+}
+
+fn is_led_by_outsider(old: &Partition, new: &Partition) -> bool {
+    let was_trusted = old.isr.contains(&new.leader) || old.elr.contains(&new.leader);
+    new.leader != NO_LEADER && !was_trusted
 }

@@ -12,6 +12,7 @@ const MAX_BATCH_BYTES: u64 = 24 * KIB;
 
 pub fn store_options(random: &Random) -> StoreOptions {
     StoreOptions {
+        outlives_damage: false,
         direct: !random.one_in(4),
         tail_bytes: random.pick(&[8 << 10, 64 << 10, 64 << 20]),
         cache_bytes: random.pick(&[0, 32 << 10, 64 << 20]),

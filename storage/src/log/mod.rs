@@ -254,13 +254,17 @@ impl Log {
         self.0.state.borrow().durable.bytes
     }
 
-    /// Later batches carry this leader epoch, if it is newer than the log's.
+    /// Later batches carry this leader epoch, if it is newer than the log's. A leader's holes are
+    /// the partition's.
     pub fn begin_epoch(&self, leader_epoch: i32) {
         let state = &mut *self.0.state.borrow_mut();
         state
             .facts
             .epochs
             .begin(leader_epoch, state.appended.offset);
+        if std::mem::take(&mut state.facts.repaired) {
+            self.0.store.hasten_checkpoint();
+        }
     }
 
     /// The nearest epoch at or below `leader_epoch`, and the offset at which it ends.
@@ -276,9 +280,24 @@ impl Log {
         self.0.state.borrow().facts.producers.knows(id)
     }
 
-    /// The leader epoch of the last batch.
+    /// The leader epoch of the last batch, also if that has been deleted.
     pub fn last_epoch(&self) -> Option<i32> {
-        self.epoch_at(self.end_offset() - 1)
+        (self.epoch_at(self.end_offset() - 1)).or(self.epoch_before_start())
+    }
+
+    /// The leader epoch of the last batch that was deleted.
+    pub fn epoch_before_start(&self) -> Option<i32> {
+        self.0.state.borrow().facts.epochs.before_start
+    }
+
+    /// False for a damaged log that may have held records beyond [`Self::end_offset`].
+    pub fn is_end_known(&self) -> bool {
+        !self.0.state.borrow().facts.end_unknown
+    }
+
+    /// Whether a repair has changed it, and it has neither led nor been emptied since.
+    pub fn is_repaired(&self) -> bool {
+        self.0.state.borrow().facts.repaired
     }
 
     /// Only checkpoints record it, so after a crash the hint is an earlier one.

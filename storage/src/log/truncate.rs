@@ -8,6 +8,7 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 
 use super::{Log, Progress, State};
+use crate::epochs::Epochs;
 use crate::error::{Result, StorageError};
 use crate::journal::Entry;
 use crate::names::FileKind;
@@ -90,9 +91,10 @@ impl Log {
         self.tidy().await
     }
 
-    /// Empties the log, also a damaged one, and starts it at `start_offset`. Nothing may be appended
-    /// until it returns. After a crash before that, the log may hold a part of what it held.
-    pub async fn reset(&self, start_offset: i64) -> Result<()> {
+    /// Empties the log, also a damaged one, and starts it at `start_offset`, after a batch of
+    /// `epoch_before`. Nothing may be appended until it returns. After a crash before that, the log
+    /// may hold a part of what it held.
+    pub async fn reset(&self, start_offset: i64, epoch_before: Option<i32>) -> Result<()> {
         let store = &self.0.store;
         let _turn = self.0.maintenance.take().await;
         store.check_open()?;
@@ -100,12 +102,12 @@ impl Log {
             return Err(StorageError::Gone);
         }
         self.0.state.borrow_mut().truncating = true;
-        let result = self.reset_in_turn(start_offset).await;
+        let result = self.reset_in_turn(start_offset, epoch_before).await;
         self.0.state.borrow_mut().truncating = false;
         result
     }
 
-    async fn reset_in_turn(&self, start_offset: i64) -> Result<()> {
+    async fn reset_in_turn(&self, start_offset: i64, epoch_before: Option<i32>) -> Result<()> {
         self.commit(false);
         self.finish_commits().await?;
         let doomed = Vec::from_iter(self.0.state.borrow().segments.iter().cloned());
@@ -116,7 +118,8 @@ impl Log {
             let facts = &mut state.facts;
             facts.start_offset = start_offset;
             facts.damage = None;
-            facts.epochs = Default::default();
+            (facts.repaired, facts.end_unknown) = (false, false);
+            facts.epochs = Epochs::after(epoch_before);
             facts.producers = Default::default();
         })
         .await?;

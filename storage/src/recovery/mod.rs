@@ -6,9 +6,11 @@
 mod files;
 mod repair;
 mod replay;
+mod salvage;
 mod scan_on;
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -20,13 +22,31 @@ use crate::disk::Disk;
 use crate::error::{Result, StorageError};
 use crate::log_state::LogState;
 use crate::names::{DELETED_SUFFIX, StoreFiles};
+use crate::options::StoreOptions;
 
 /// How many logs are opened or closed at once.
 pub(crate) const CONCURRENT_LOGS: usize = 32;
 
 /// The store's logs, with all that their states describe synced in their segments.
-pub(crate) async fn recover(disk: &Disk, files: StoreFiles) -> Result<Vec<LogState>> {
-    recover_from(disk, files, Checkpoint::read(disk, files).await?, Err).await
+pub(crate) async fn recover(
+    disk: &Disk,
+    files: StoreFiles,
+    shards: usize,
+    options: &StoreOptions,
+) -> Result<Vec<LogState>> {
+    if !options.outlives_damage {
+        return recover_from(disk, files, Checkpoint::read(disk, files).await?, Err).await;
+    }
+    let (mut logs, damage) = salvage::salvage(disk, files, shards).await?;
+    if let Some((path, detail)) = damage {
+        tracing::error!("{path:?} is damaged, and with it every log of its shard: {detail}");
+        let file = Path::new("..").join(path.file_name().unwrap_or_default());
+        for log in &mut logs {
+            log.facts.damage = Some((file.display().to_string(), detail.clone()));
+            log.facts.end_unknown = true;
+        }
+    }
+    Ok(logs)
 }
 
 /// `on_damage` decides whether to go on with the part of a journal before its damage.

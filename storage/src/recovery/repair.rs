@@ -4,23 +4,19 @@
 //! A segment loses what follows its first bad batch; the segments after it stay, with a gap in the
 //! offsets. The file as it was is kept beside it. No known offset is given out a second time.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
-use klamm_protocol::id;
 use klamm_runtime::OpenOptions;
 
 use super::files::{list, tidy_listed};
-use super::recover_from;
+use super::salvage::salvage;
 use super::scan_on::extend;
 use crate::checkpoint_file::Checkpoint;
 use crate::disk::{COPY_BYTES, Disk};
-use crate::error::{Result, StorageError};
+use crate::error::Result;
 use crate::log_state::LogState;
-use crate::names::{
-    FileKind, LogName, StoreFiles, TOPIC_ID_FILE, TOPIC_ID_PREFIX, parse_directory_name, shard_of,
-};
+use crate::names::{FileKind, StoreFiles};
 use crate::segment::Summary;
 
 /// Repairs one store of `shards`, and adds a line to `report` for each thing given up.
@@ -30,72 +26,17 @@ pub(crate) async fn repair(
     shards: usize,
     report: &mut Vec<String>,
 ) -> Result<()> {
-    let earlier_lines = report.len();
-    let mut give_up_journal = |error| match error {
-        StorageError::Damaged { path, detail } => {
-            report.push(format!(
-                "{}: {detail}; records that only the journal held from there on are lost",
-                path.display()
-            ));
-            Ok(())
-        }
-        error => Err(error),
-    };
-    let mut logs = match Checkpoint::read(disk, files).await {
-        Ok(checkpoint) => recover_from(disk, files, checkpoint, give_up_journal).await?,
-        Err(error) => {
-            give_up_journal(error)?;
-            Vec::new()
-        }
-    };
-    if report.len() > earlier_lines {
-        adopt_directories(disk, files.shard, shards, &mut logs).await?;
-        logs.iter_mut().for_each(|log| log.facts.suspect = true);
+    let (mut logs, damage) = salvage(disk, files, shards).await?;
+    if let Some((path, detail)) = damage {
+        report.push(format!(
+            "{}: {detail}; records that only the journal held from there on are lost",
+            path.display()
+        ));
     }
     for log in &mut logs {
         rebuild(disk, log, report).await?;
     }
     Checkpoint { replay: None, logs }.write(disk, files).await
-}
-
-/// Adds a log for each of the shard's partition directories that no record mentions any more.
-async fn adopt_directories(
-    disk: &Disk,
-    shard: usize,
-    shards: usize,
-    logs: &mut Vec<LogState>,
-) -> Result<()> {
-    let known: BTreeMap<_, _> = logs
-        .iter()
-        .map(|log| (log.name.directory_name(), log.id))
-        .collect();
-    let mut last_id = known.values().copied().max().unwrap_or(0);
-    for entry in disk.list(&disk.root).await? {
-        let Some((topic, partition)) = parse_directory_name(&entry.name) else {
-            continue;
-        };
-        if !entry.is_directory
-            || shard_of(topic, partition, shards) != shard
-            || known.contains_key(&entry.name)
-        {
-            continue;
-        }
-        let contents = disk
-            .read_file(&disk.root.join(&entry.name).join(TOPIC_ID_FILE))
-            .await?;
-        let text = String::from_utf8_lossy(contents.as_deref().unwrap_or_default());
-        // A directory without an id is left as it is, to be set aside if its name is needed.
-        if let Some(topic_id) = text.strip_prefix(TOPIC_ID_PREFIX).and_then(id::from_text) {
-            last_id += 1;
-            let name = LogName {
-                topic: topic.to_owned(),
-                partition,
-                topic_id,
-            };
-            logs.push(LogState::empty(last_id, name, disk.core.wall_clock_ms()));
-        }
-    }
-    Ok(())
 }
 
 /// Reads all of a log's segments again, and keeps what is sound.
@@ -130,6 +71,9 @@ async fn rebuild(disk: &Disk, log: &mut LogState, report: &mut Vec<String>) -> R
     let found_end = rebuilt.segments.last().map(|last| last.extent.end_offset);
     if found_end.is_none_or(|end| end < known_end) {
         rebuilt.segments.push(Summary::empty(known_end, now_ms));
+        if let Some(epoch) = log.facts.epochs.at(known_end - 1) {
+            rebuilt.facts.epochs.begin(epoch, known_end - 1);
+        }
     }
     // Where a log starts that no record mentions, only its first file says.
     let start_offset = match known_end {
@@ -149,7 +93,7 @@ async fn rebuild(disk: &Disk, log: &mut LogState, report: &mut Vec<String>) -> R
     let extents = |log: &LogState| Vec::from_iter(log.segments.iter().map(|each| each.extent));
     if log.facts.damage.is_some() || extents(log) != extents(&rebuilt) {
         let facts = &mut rebuilt.facts;
-        facts.suspect = true;
+        (facts.suspect, facts.repaired) = (true, true);
         facts.start_offset = start_offset.max(rebuilt.segments[0].base_offset);
         facts.epochs.advance_start(facts.start_offset);
         *log = rebuilt;

@@ -48,6 +48,7 @@ pub(super) async fn recover_log(disk: &Disk, mut log: LogState, crashed: bool) -
         disk.sync_directory(&directory).await?;
         let file = FileKind::Log.path(Path::new(""), base_offset);
         log.facts.damage = Some((file.display().to_string(), detail));
+        log.facts.end_unknown = crashed;
         return Ok(log);
     }
 

@@ -110,7 +110,7 @@ impl Store {
     pub async fn open(core: &Core, directory: &LogDirectory, shard: usize) -> Result<Self> {
         let (options, files) = (directory.options().clone(), directory.files(shard));
         let disk = Disk::new(core, directory.path(), options.direct, directory.space());
-        let logs = recovery::recover(&disk, files).await?;
+        let logs = recovery::recover(&disk, files, directory.shards(), &options).await?;
 
         let nonce = core.random();
         let journal = |kind| Journal::new(kind, files, nonce, options.journal_file_bytes);

@@ -162,6 +162,34 @@ fn a_bad_checkpoint_stops_the_start_and_a_repair_rebuilds_it_from_the_segments()
 }
 
 #[test]
+fn a_store_that_may_outlive_damage_opens_with_its_logs_offline() {
+    for (ending, position) in [(".checkpoint", 30), (".journal", 3 * 4096 + 500)] {
+        for shards in [1, 2] {
+            let mut rig = Rig::new(0);
+            rig.run(Kill, async |life| {
+                let log = life.create(0, LogConfig::default()).await;
+                life.write(&log, "abcd", SMALL).await;
+            });
+            let file = &rig.files(ROOT, ending)[0];
+            rig.flip(file, position);
+            (rig.options.outlives_damage, rig.shards) = (true, shards);
+            for _ in 0..2 {
+                let message = rig.run(WorstPowerLoss, async |life| {
+                    assert!(!life.log(0).is_end_known());
+                    life.log(0).failure().unwrap().to_string()
+                });
+                assert!(message.contains(ending), "{message}");
+            }
+            rig.run(WorstPowerLoss, async |life| {
+                life.log(0).reset(0, None).await.unwrap();
+                assert!(life.log(0).is_end_known());
+            });
+            assert_eq!(rig.recovered(0), "");
+        }
+    }
+}
+
+#[test]
 fn bad_or_missing_indexes_are_rebuilt() {
     let rig = Rig::new(0);
     rig.run(Kill, async |life| {

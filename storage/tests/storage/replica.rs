@@ -85,7 +85,7 @@ fn a_reset_empties_a_damaged_log_for_good() {
             rig.run(PowerLoss, async move |life| {
                 let log = life.log(0);
                 assert!(log.failure().is_some());
-                log.reset(start).await.unwrap();
+                log.reset(start, None).await.unwrap();
                 log.append_replicated(&batches(start, 5, "xy"), 0).unwrap();
                 life.acknowledged(&log).await.unwrap();
             });
@@ -103,7 +103,7 @@ fn an_interrupted_reset_leaves_a_run_of_the_old_batches() {
             life.write(&log, "ABC", LARGE).await;
             life.write(&log, "d", SMALL).await;
             life.machine.crash_after(point, crash);
-            log.reset(1).await.unwrap();
+            log.reset(1, None).await.unwrap();
         });
         rig.machine.crash(crash);
         let found = rig.recovered(0);
@@ -194,6 +194,29 @@ fn a_write_that_hangs_shows_as_a_stall() {
             held.lift();
             life.core.sleep(A_WHILE).await;
             assert_eq!(life.store(0).stalled_for(), Duration::ZERO);
+        });
+    }
+}
+
+#[test]
+fn a_log_without_records_remembers_the_epoch_of_its_last() {
+    for is_reset in [false, true] {
+        each_rig(|rig| {
+            rig.run(PowerLoss, async move |life| {
+                let log = life.create(0, LogConfig::default()).await;
+                log.append_replicated(&batches(0, 5, "xy"), 0).unwrap();
+                life.acknowledged(&log).await.unwrap();
+                match is_reset {
+                    true => log.reset(9, Some(5)).await.unwrap(),
+                    false => log.advance_start(2).await.unwrap(),
+                }
+                log.begin_epoch(7);
+                assert_eq!(log.last_epoch(), Some(5));
+            });
+            for _ in 0..2 {
+                let epoch = rig.run(PowerLoss, async |life| life.log(0).last_epoch());
+                assert_eq!(epoch, Some(5));
+            }
         });
     }
 }

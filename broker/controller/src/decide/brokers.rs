@@ -1,7 +1,7 @@
 //! A broker's life: it registers fenced, is unfenced once it has caught up, and is fenced again
 //! when it stops or falls silent. Each step settles the partitions that it has replicas of.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use kafka_protocol::ResponseError::{
@@ -11,7 +11,7 @@ use kafka_protocol::ResponseError::{
 
 use super::Decision;
 use crate::format::v1::Record;
-use crate::{Broker, Heartbeat, Intent, Outcome, Refusal, Registration, Reply};
+use crate::{Broker, Heartbeat, Intent, LogHealth, Outcome, Refusal, Registration, Reply};
 
 const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
 
@@ -40,6 +40,9 @@ impl Decision<'_> {
             }
             _ => {}
         }
+        // Otherwise a log that is missing has yet to be created.
+        let is_kept = |directory| registration.directories.contains(directory);
+        let has_lost_directory = previous.is_none_or(|it| !it.directories.iter().all(is_kept));
         let broker_epoch = self.image.offset() + 1;
         let broker = Broker {
             id,
@@ -56,16 +59,24 @@ impl Decision<'_> {
         self.record(Record::Broker((&broker).into()));
         self.record_cluster_size();
 
-        let intact = BTreeSet::from_iter(registration.intact);
-        let damaged = BTreeSet::from_iter(registration.damaged);
+        let logs = BTreeMap::from_iter(registration.logs);
         self.change_replicas_on(id, |partition, replica| {
-            let is_damaged = damaged.contains(&replica);
-            match intact.contains(&replica) && !is_damaged {
-                true => partition.leave_isr(id),
-                false => partition.disqualify(id),
+            let health = logs.get(&replica).copied();
+            match health {
+                Some(LogHealth::Intact) => partition.leave_isr(id),
+                _ => partition.disqualify(id),
             }
-            partition.set_damaged(id, is_damaged);
-            partition.log_ends.retain(|(broker, _)| *broker != id);
+            partition.set_damaged(id, health == Some(LogHealth::Damaged));
+            let was_lost = partition.has_lost_log_of(id);
+            let is_lost = match health {
+                None => was_lost || has_lost_directory,
+                // If the partition has been led meanwhile, that was from the directory that is gone.
+                Some(LogHealth::Returned) => {
+                    !was_lost && has_lost_directory && partition.replicas.len() == 1
+                }
+                Some(_) => was_lost,
+            };
+            partition.set_lost(id, is_lost);
             // Others may have seen records that it had not synced, whose offsets it will use again.
             partition.leader_epoch += i32::from(partition.leader == id);
         });

@@ -6,7 +6,7 @@
 
 use klamm_settings::ElectionRules;
 
-use crate::{Image, NO_LEADER, Partition};
+use crate::{Image, LogEnd, NO_LEADER, Partition};
 
 impl Partition {
     pub(super) fn set_isr(&mut self, isr: Vec<i32>) {
@@ -30,7 +30,19 @@ impl Partition {
     pub(super) fn disqualify(&mut self, broker: i32) {
         self.isr.retain(|id| *id != broker);
         self.elr.retain(|id| *id != broker);
+        self.forget_log_end(broker);
+    }
+
+    pub(super) fn forget_log_end(&mut self, broker: i32) {
+        (self.log_ends).retain(|(id, end)| *id != broker || *end == LogEnd::LOST);
+    }
+
+    /// While there is a leader nothing is noted: the replica copies from it.
+    pub(super) fn set_lost(&mut self, broker: i32, is_lost: bool) {
         self.log_ends.retain(|(id, _)| *id != broker);
+        if is_lost && self.isr.is_empty() {
+            self.log_ends.push((broker, LogEnd::LOST));
+        }
     }
 
     pub(super) fn set_damaged(&mut self, broker: i32, is_damaged: bool) {
@@ -84,20 +96,24 @@ impl Partition {
     }
 
     /// With none eligible, the longest log has every committed record that still exists. A replica
-    /// that is down or damaged might be the longest, so all must have told.
+    /// that is down or damaged might be the longest, so all must have told. If every log is lost,
+    /// to lead would be to give its offsets out again unasked.
     fn longest_of_all(&self, image: &Image) -> Option<i32> {
         let have_all_told = self.replicas.len() == 1 || self.log_ends.len() == self.replicas.len();
-        if !self.elr.is_empty() || !have_all_told {
+        let longest = self.log_ends.iter().map(|(_, end)| *end).max();
+        if !self.elr.is_empty() || !have_all_told || longest == Some(LogEnd::LOST) {
             return None;
         }
-        let longest = self.log_ends.iter().map(|(_, end)| *end).max();
         self.best_of(|broker| self.log_end_of(broker) == longest && self.can_lead(broker, image))
     }
 
     fn best_of(&self, is_candidate: impl Fn(i32) -> bool) -> Option<i32> {
         // Of equals, the last is taken, which makes it the earliest replica.
         let candidates = (self.replicas.iter().rev().copied()).filter(|id| is_candidate(*id));
-        candidates.max_by_key(|id| (self.log_end_of(*id), self.last_known_leader == Some(*id)))
+        candidates.max_by_key(|&id| {
+            let was_leader = self.last_known_leader == Some(id);
+            (!self.has_lost_log_of(id), self.log_end_of(id), was_leader)
+        })
     }
 
     fn can_lead(&self, broker: i32, image: &Image) -> bool {

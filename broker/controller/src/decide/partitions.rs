@@ -137,10 +137,14 @@ impl Decision<'_> {
                     // Else the leader could admit it again by the progress that it made before.
                     partition.leader_epoch += 1;
                 }
-                Condition::EndsAt { leader_epoch, end } => {
+                Condition::EndsAt {
+                    leader_epoch,
+                    end,
+                    is_damaged,
+                } => {
                     if leader_epoch == partition.leader_epoch && partition.awaits_log_end_of(broker)
                     {
-                        partition.set_damaged(broker, false);
+                        partition.set_damaged(broker, is_damaged);
                         partition.log_ends.push((broker, end));
                     }
                 }

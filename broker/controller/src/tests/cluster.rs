@@ -132,17 +132,25 @@ impl Cluster {
     }
 
     pub fn new_process(&self, broker: i32, logs: Logs) -> Registration {
-        let listed = |kind| Vec::from_iter(self.image.replicas_on(broker).filter(|_| logs == kind));
+        let health = match logs {
+            Logs::Intact => LogHealth::Intact,
+            Logs::Lost => LogHealth::Doubtful,
+            Logs::Damaged => LogHealth::Damaged,
+        };
         Registration {
-            intact: listed(Logs::Intact),
-            damaged: listed(Logs::Damaged),
+            logs: Vec::from_iter(self.image.replicas_on(broker).map(|id| (id, health))),
             ..registration(broker, self.image.offset().into())
         }
     }
 
     pub fn restart(&mut self, broker: i32, logs: Logs) {
+        self.restart_as(self.new_process(broker, logs));
+    }
+
+    pub fn restart_as(&mut self, registration: Registration) {
+        let broker = registration.id;
         self.fence(&[broker]);
-        self.must(Command::RegisterBroker(self.new_process(broker, logs)));
+        self.must(Command::RegisterBroker(registration));
         self.beat(broker, Intent::Serve);
     }
 
@@ -197,6 +205,7 @@ impl Cluster {
         let condition = Condition::EndsAt {
             leader_epoch: self.partition().leader_epoch,
             end: LogEnd { last_epoch, offset },
+            is_damaged: false,
         };
         self.report(broker, condition)
     }

@@ -50,11 +50,12 @@ fn with_none_eligible() -> Cluster {
 #[test]
 fn with_none_eligible_the_latest_and_longest_log_leads_once_all_have_told() {
     let mut cluster = with_none_eligible();
-    cluster.must(cluster.log_end(1, 4, 900));
+    assert_eq!(cluster.partition().last_known_leader, Some(3));
+    assert!(!cluster.partition().awaits_log_end_of(1));
+    cluster.must(cluster.log_end(3, 5, 10));
     cluster.must(cluster.log_end(2, 5, 20));
     cluster.fence(&[2]);
-    assert!(cluster.partition().awaits_log_end_of(3));
-    cluster.must(cluster.log_end(3, 5, 10));
+    cluster.must(cluster.log_end(1, 4, 900));
     assert_eq!(cluster.partition().leader, NO_LEADER);
     cluster.beat(2, Intent::Serve);
     assert_eq!(cluster.state(), (2, vec![2], vec![]));
@@ -64,12 +65,81 @@ fn with_none_eligible_the_latest_and_longest_log_leads_once_all_have_told() {
 #[test]
 fn a_log_end_does_not_outlive_a_restart_or_a_loss() {
     let mut cluster = with_none_eligible();
+    cluster.must(cluster.log_end(3, 0, 9));
     cluster.must(cluster.log_end(1, 0, 9));
     cluster.restart(1, Logs::Intact);
     let late = cluster.log_end(2, 0, 9);
     cluster.must(cluster.report(2, Condition::Damaged));
     cluster.must(late);
-    assert_eq!(cluster.partition().log_ends, []);
+    assert_eq!(cluster.partition().log_ends.len(), 1);
+}
+
+#[test]
+fn a_damaged_log_holds_the_election_up_only_if_it_may_be_the_longest() {
+    let ending_at = |offset| LogEnd {
+        last_epoch: 5,
+        offset,
+    };
+    for (end, leader) in [
+        (ending_at(20), 2),
+        (ending_at(21), NO_LEADER),
+        (LogEnd::UNKNOWN, NO_LEADER),
+    ] {
+        let mut cluster = with_none_eligible();
+        let damaged = Condition::EndsAt {
+            leader_epoch: cluster.partition().leader_epoch,
+            end,
+            is_damaged: true,
+        };
+        cluster.must(cluster.report(3, damaged));
+        cluster.must(cluster.log_end(1, 5, 10));
+        cluster.must(cluster.log_end(2, 5, 20));
+        assert_eq!(cluster.partition().leader, leader);
+        cluster.run(elect(Election::Unclean)).unwrap();
+        assert_eq!(cluster.partition().leader, 2);
+    }
+}
+
+/// A restart on the disk with this number, which has the partition's log or not.
+fn restart_on(cluster: &mut Cluster, broker: i32, disk: u128, log: Option<LogHealth>) {
+    cluster.restart_as(Registration {
+        directories: vec![Uuid::from_u128(disk)],
+        logs: Vec::from_iter(log.map(|health| (cluster.id(), health))),
+        ..cluster.new_process(broker, Logs::Intact)
+    });
+}
+
+#[test]
+fn a_partition_whose_every_log_went_with_its_disk_waits_for_the_operator() {
+    for replicas in [&[1][..], &[1, 2]] {
+        let mut cluster = Cluster::with_partition(replicas);
+        cluster.fence(replicas);
+        for log in [None, Some(LogHealth::Intact)] {
+            replicas
+                .iter()
+                .for_each(|id| restart_on(&mut cluster, *id, 7, log));
+            assert_eq!(cluster.state(), (NO_LEADER, vec![], vec![]));
+        }
+        cluster.assert_snapshot_is_the_same();
+        cluster.must(elect(Election::Unclean));
+        assert!(replicas.contains(&cluster.partition().leader));
+    }
+}
+
+#[test]
+fn a_sole_replica_leads_again_when_its_disk_is_back_unless_it_has_led_from_another() {
+    let own = IDENTITY.directory_id.as_u128();
+    let mut cluster = Cluster::with_partition(&[1]);
+    restart_on(&mut cluster, 1, own, None);
+    assert_eq!(cluster.partition().leader, 1, "its log was never created");
+    for (has_led, leader) in [(false, 1), (true, NO_LEADER)] {
+        restart_on(&mut cluster, 1, 7, None);
+        if has_led {
+            cluster.must(elect(Election::Unclean));
+        }
+        restart_on(&mut cluster, 1, own, Some(LogHealth::Returned));
+        assert_eq!(cluster.partition().leader, leader);
+    }
 }
 
 #[test]

@@ -171,7 +171,8 @@ proptest! {
             on_their_way: Vec::new(),
         };
         let healing = BROKERS.map(|id| [Step::Unfence(id), Step::TellLogEnd(id), Step::Deliver(0)]);
-        for step in steps.into_iter().chain(healing.into_iter().flatten()) {
+        // The last leader tells first.
+        for step in steps.into_iter().chain(healing.as_flattened().repeat(2)) {
             model.take(step);
         }
         prop_assert_ne!(model.cluster.partition().leader, NO_LEADER);

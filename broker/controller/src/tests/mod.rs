@@ -120,8 +120,7 @@ fn registration(id: i32, incarnation: u128) -> Registration {
         directories: vec![IDENTITY.directory_id],
         metadata_directory: IDENTITY.directory_id,
         features: supported_features(),
-        intact: Vec::new(),
-        damaged: Vec::new(),
+        logs: Vec::new(),
     }
 }
 

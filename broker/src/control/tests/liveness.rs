@@ -108,7 +108,7 @@ fn a_shard_is_stuck_for_as_many_rounds_as_it_has_not_answered() {
 }
 
 #[test]
-fn an_empty_directory_cannot_stand_in_for_one_with_a_sole_replica() {
+fn a_sole_replica_does_not_lead_from_an_empty_directory_that_replaces_its_own() {
     const UNMOUNTED: Pairs = &[BROKER[0], BROKER[1], BROKER[2], ("log.dirs", "/a,/c")];
     let (simulation, machine) = machine();
     start_controller(&simulation);
@@ -120,6 +120,11 @@ fn an_empty_directory_cannot_stand_in_for_one_with_a_sole_replica() {
         assert!(node.client.create_topics(vec![topic], false).await[0].is_ok());
     };
     run(&machine, BROKER, create).unwrap();
-    assert_refused(&machine, UNMOUNTED, &["/c", "Mount its disk"]);
-    assert_eq!(topics_after_restart(&machine, BROKER).unwrap(), ["t"]);
+    let leader =
+        async |node: &Node, _: &Core| node.image.borrow().topic("t").unwrap().partitions[0].leader;
+    assert_eq!(run(&machine, BROKER, leader), Ok(1));
+    assert_eq!(
+        run(&machine, UNMOUNTED, leader),
+        Ok(klamm_controller::NO_LEADER)
+    );
 }

@@ -1,8 +1,9 @@
 //! Logs that leaders, cleanly elected or not, have written in turn.
 
 use fastrand::Rng;
+use klamm_controller::LogEnd;
 
-use crate::replication::history::{History, Verdict, cut_offset, judge};
+use crate::replication::history::{History, Verdict, cut_offset, electable_end, judge};
 use crate::replication::wire::Standing;
 
 #[derive(Clone, Debug, Default)]
@@ -131,4 +132,23 @@ fn a_damaged_log_starts_over_whatever_it_claims() {
         ..standing
     };
     assert_eq!(judge(&leader, damaged, false), Verdict::StartOver);
+}
+
+#[test]
+fn a_later_epoch_counts_in_an_election_only_if_it_continues_the_last_leaders_log() {
+    let end = |last_epoch, offset| LogEnd { last_epoch, offset };
+    for (records, last_leaders, expected) in [
+        (vec![1, 2], Some(end(1, 3)), end(1, 1)),
+        (vec![1, 1, 1, 2], Some(end(1, 3)), end(2, 4)),
+        (vec![1, 1], Some(end(1, 3)), end(1, 2)),
+        (vec![1, 2], Some(LogEnd::LOST), end(2, 2)),
+        (vec![1, 2], Some(LogEnd::UNKNOWN), end(2, 2)),
+    ] {
+        let own = end(records[records.len() - 1], records.len() as i64);
+        let log = Model {
+            records,
+            ..Model::default()
+        };
+        assert_eq!(electable_end(&log, own, last_leaders), expected);
+    }
 }

@@ -51,7 +51,7 @@ proptest! {
             ToFollower::Marks { stream, high_watermark: offset, start_offset },
             ToFollower::Records { stream, high_watermark: offset, length: epoch as usize },
             ToFollower::Diverged { stream, epoch, end_offset },
-            ToFollower::StartOver { stream, start_offset, end_offset },
+            ToFollower::StartOver { stream, start_offset, end_offset, epoch_before: Some(epoch) },
         ];
         check(&downward, ToFollower::encode, ToFollower::decode);
     }

@@ -13,6 +13,7 @@ pub enum Cut {
     /// Empties the log. It then asks for `wanted_offset`.
     All {
         start_offset: i64,
+        epoch_before: Option<i32>,
         wanted_offset: i64,
     },
 }
@@ -58,11 +59,15 @@ impl Partition {
                 );
                 log.truncate_to(offset).await
             }
-            Cut::All { start_offset, .. } => {
+            Cut::All {
+                start_offset,
+                epoch_before,
+                ..
+            } => {
                 tracing::info!(
                     "copying {name} afresh from offset {start_offset}; it ended at {end_offset}"
                 );
-                let result = log.reset(start_offset).await;
+                let result = log.reset(start_offset, epoch_before).await;
                 if result.is_ok() {
                     self.is_failure_reported.set(false);
                 }

@@ -148,7 +148,7 @@ impl Partition {
                 end_offset,
                 wanted_offset: end_offset.max(follower.wanted_offset),
                 last_epoch: log.last_epoch().filter(|_| start_offset < end_offset),
-                is_damaged: follower.is_damaged,
+                is_damaged: follower.is_damaged || log.is_repaired(),
             },
         }));
     }
@@ -213,12 +213,17 @@ impl Partition {
                     self.high_watermark.get()
                 );
             }
-            ToFollower::StartOver { start_offset, .. } => {
+            ToFollower::StartOver {
+                start_offset,
+                epoch_before,
+                ..
+            } => {
                 self.cut(
                     shard,
                     log,
                     Cut::All {
                         start_offset,
+                        epoch_before,
                         wanted_offset: start_offset,
                     },
                 );
@@ -247,6 +252,7 @@ impl Partition {
                 log,
                 Cut::All {
                     start_offset,
+                    epoch_before: None,
                     wanted_offset,
                 },
             );

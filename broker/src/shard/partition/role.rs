@@ -9,11 +9,12 @@ use std::sync::Arc;
 use klamm_controller::{Condition, LogEnd, NO_LEADER, ReplicaReport};
 use klamm_protocol::ErrorCode;
 use klamm_settings::TopicSettings;
-use klamm_storage::StorageError;
+use klamm_storage::{Log, StorageError};
 
 use super::follower::Follower;
 use super::leader::Leader;
-use super::{Assignment, Goal, Partition};
+use super::{Assignment, Goal, NO_EPOCH, Partition};
+use crate::replication::history::electable_end;
 use crate::shard::Shard;
 use crate::shard::topics::log_config;
 
@@ -44,6 +45,14 @@ impl Partition {
 
     pub(in crate::shard) fn assign(self: &Rc<Self>, shard: &Rc<Shard>, assignment: &Assignment) {
         let earlier = self.assignment.replace(Some(Arc::clone(assignment)));
+        let is_lost = |it: &Assignment| it.replicas.iter().all(|id| it.has_lost_log_of(*id));
+        if is_lost(assignment) && !earlier.as_ref().is_some_and(is_lost) {
+            tracing::error!(
+                "{} is offline: each of its replicas was in a log directory that is gone. Bring one \
+                 back, or give its records up with `kafka-leader-election --election-type unclean`",
+                self.name()
+            );
+        }
         if earlier.is_none_or(|it| !Arc::ptr_eq(&it, assignment)) {
             self.assume_role(shard);
         }
@@ -121,27 +130,51 @@ impl Partition {
         if matches!(*self.role.borrow(), Role::Cutting) {
             return None;
         }
-        let condition = match self.log.as_ref().map(|log| (log, log.failure())) {
-            Some((_, Some(StorageError::Gone))) => return None,
-            Some((log, None)) => {
-                let is_at_rest = log.durable_offset() == log.end_offset();
-                (is_at_rest && assignment.awaits_log_end_of(shard.settings.node_id)).then(|| {
-                    Condition::EndsAt {
-                        leader_epoch: assignment.leader_epoch,
-                        end: LogEnd {
-                            last_epoch: log.last_epoch().unwrap_or(super::NO_EPOCH),
-                            offset: log.end_offset(),
-                        },
-                    }
-                })?
+        let is_damaged = match self.log().map(Log::failure) {
+            Some(Some(StorageError::Gone)) => return None,
+            failure => failure != Some(None),
+        };
+        let is_growing = |log: &Log| log.durable_offset() != log.end_offset();
+        let condition = if is_damaged && !self.is_failure_reported.get() {
+            Condition::Damaged
+        } else if assignment.awaits_log_end_of(shard.settings.node_id)
+            && !self.sound_log().is_some_and(is_growing)
+        {
+            Condition::EndsAt {
+                leader_epoch: assignment.leader_epoch,
+                end: self.log_end(assignment),
+                is_damaged,
             }
-            _ if self.is_failure_reported.get() => return None,
-            _ => Condition::Damaged,
+        } else {
+            return None;
         };
         Some(ReplicaReport {
             partition: self.id,
             condition,
         })
+    }
+
+    fn log_end(&self, assignment: &Assignment) -> LogEnd {
+        let Some(log) = self.log() else {
+            return LogEnd {
+                last_epoch: NO_EPOCH,
+                offset: 0,
+            };
+        };
+        if !log.is_end_known() {
+            return LogEnd::UNKNOWN;
+        }
+        let own = LogEnd {
+            last_epoch: log.last_epoch().unwrap_or(NO_EPOCH),
+            // A log without holes that is as long must win.
+            offset: (log.end_offset() - i64::from(log.is_repaired())).max(0),
+        };
+        let last_leader = assignment.last_known_leader;
+        electable_end(
+            log,
+            own,
+            last_leader.and_then(|id| assignment.log_end_of(id)),
+        )
     }
 
     /// The controller has taken this replica out of the ISR, under a new leader epoch.

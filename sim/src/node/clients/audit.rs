@@ -132,7 +132,9 @@ pub async fn start_offset(
     }
     let greatest = history.greatest_start(&name, partition.1);
     require!(
-        start >= least || cluster.reign(&before, partition, leader).is_none(),
+        start >= least
+            || cluster.has_forfeited(partition)
+            || cluster.reign(&before, partition, leader).is_none(),
         Resurrected,
         "{partition:?} starts at {start}, not {least}"
     );

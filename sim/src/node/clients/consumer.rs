@@ -175,7 +175,8 @@ impl Role for Consumer {
                 }
                 assess(&cluster, "Fetch", data.error_code)?;
                 for placed in read(&cluster, partition, offset, end_before(partition), data)? {
-                    cluster.history.borrow_mut().show(placed, reign(partition));
+                    let reign = reign(partition);
+                    (cluster.history.borrow_mut()).show(Placed { reign, ..placed });
                     self.positions.insert(partition, placed.offset + 1);
                     client.count(match listing.leader(partition).is_ok_and(|it| it == node) {
                         true => "records consumed",
@@ -207,6 +208,7 @@ impl Role for Consumer {
             let may_be_stale = reign(partition).is_none() || listing.leader(partition)? != node;
             let excused = offset < start
                 || may_be_stale
+                || cluster.has_forfeited(partition)
                 || cluster.history.borrow().may_be_deleted(partition.0);
             require!(
                 excused,
@@ -274,6 +276,7 @@ pub fn read(
                 partition,
                 offset: at,
                 record: id,
+                reign: None,
             });
         }
     }

@@ -8,6 +8,7 @@ mod audit;
 mod connection;
 mod consumer;
 mod listing;
+mod operator;
 mod producer;
 
 use std::cell::Cell;
@@ -61,6 +62,10 @@ impl Clients {
             allowances: Vec::new(),
         };
         clients.add("admin", Admin::default());
+        if cluster.is_replicated() {
+            let client = clients.client();
+            (clients.machine).start("operator", async |core| operator::run(client(core)).await);
+        }
         for number in 0..random.between(1..=3) {
             let idempotent = number == 0 || !random.one_in(3);
             clients.add(&format!("producer{number}"), Producer::new(idempotent));
@@ -116,7 +121,9 @@ impl Clients {
         });
         judge.expect(simulation, "the audit", || task.has_ended())?;
         let logs = (task.take_output()).expect("the clients' machine never fails");
-        checks::records(&self.cluster.history.borrow(), &logs)?;
+        let history = &mut self.cluster.history.borrow_mut();
+        history.give_up(|partition| self.cluster.witness.forfeit(partition));
+        checks::records(history, &logs)?;
         Ok(logs)
     }
 }

@@ -261,6 +261,11 @@ impl Producer {
             let what = format!("producing {records:?} to {partition:?}");
             let reign = client.cluster.reign(before, *partition, node);
             if answer.error_code == ErrorCode::OutOfOrderSequenceNumber.code() {
+                if oldest_of.is_some() && client.cluster.has_forfeited(*partition) {
+                    // Its earlier batches are gone, so it gives up what it has and starts afresh.
+                    *self = Self::new(self.idempotent);
+                    return Err(Halt::Excused);
+                }
                 require!(
                     oldest_of.is_none() || reign.is_none(),
                     Reordered,
@@ -282,14 +287,12 @@ impl Producer {
                     continue;
                 }
                 for (offset, record) in (answer.base_offset..).zip(records.clone()) {
-                    history.acknowledge(
-                        Placed {
-                            partition: *partition,
-                            offset,
-                            record,
-                        },
+                    history.acknowledge(Placed {
+                        partition: *partition,
+                        offset,
+                        record,
                         reign,
-                    );
+                    });
                     client.count("records acknowledged");
                 }
                 oldest_of.map(VecDeque::pop_front);

@@ -3,8 +3,8 @@
 use super::nodes::{COMBINED, Cluster};
 use super::{RECORDS_PER_BATCH, Writer};
 use crate::prelude::*;
-use crate::support::wait_for;
-use crate::{fetch, produce};
+use crate::support::{klamm, wait_for};
+use crate::{elect_leaders, fetch, produce};
 
 /// The values that a broker gives from `offset` on, once it has `count` of them.
 fn wait_for_records(
@@ -102,6 +102,19 @@ fn deleted_records_stay_deleted_on_every_replica_and_a_new_one_starts_inside_a_b
 
 #[test]
 fn a_damaged_replica_is_copied_again_and_serves_no_bad_byte() {
+    check_copied_after_damage(|_| ());
+}
+
+#[test]
+fn a_replica_does_not_keep_the_holes_that_a_repair_has_left() {
+    check_copied_after_damage(|directory| {
+        let setting = format!("--override=log.dirs={}", directory.display());
+        let output = klamm().args(["repair", &setting]).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stdout).contains("offsets 0 to 29 are lost"));
+    });
+}
+
+fn check_copied_after_damage(before_start: impl Fn(&std::path::Path)) {
     let mut cluster = Cluster::start(&COMBINED);
     let mut writer = Writer::new(&cluster, &[1, 2, 3]);
     writer.write(&cluster);
@@ -112,6 +125,7 @@ fn a_damaged_replica_is_copied_again_and_serves_no_bad_byte() {
     let mut bytes = std::fs::read(&path).unwrap();
     bytes[65] ^= 1;
     std::fs::write(&path, bytes).unwrap();
+    before_start(&cluster.log_directory(3));
     cluster.start_nodes(&[3]);
     let held = wait_for_records(&cluster, 3, &writer.topic, 0, writer.acknowledged);
     assert_eq!(held, numbers(0..writer.acknowledged));
@@ -178,4 +192,40 @@ fn a_follower_of_another_cluster_is_turned_away() {
     client.write(&crate::client::framed(&[&fields[..], b"another"].concat()));
     client.assert_closed();
     cluster.wait_for_words(1, "it belongs to another cluster");
+}
+
+#[test]
+fn a_sole_replica_whose_disk_is_gone_is_offline_until_it_is_back_or_given_up() {
+    let mut cluster = Cluster::start(&COMBINED);
+    let writer = &mut Writer::new(&cluster, &[3]);
+    writer.write(&cluster);
+    let (disk, topic) = (cluster.log_directory(3), writer.topic.clone());
+    let aside = disk.with_extension("aside");
+    let start_offline = |cluster: &mut Cluster| {
+        cluster.start_nodes(&[3]);
+        cluster.wait_for_words(3, "orders-0 is offline");
+        let end_offset = cluster.connect(3).end_offset(&topic, 0);
+        assert_eq!(end_offset, Err(NotLeaderOrFollower));
+    };
+    cluster.kill(3);
+    std::fs::rename(&disk, &aside).unwrap();
+    for _ in 0..2 {
+        start_offline(&mut cluster);
+        cluster.kill(3);
+    }
+    cluster.wipe(3);
+    std::fs::rename(&aside, &disk).unwrap();
+    cluster.start_nodes(&[3]);
+    writer.assert_all_is_read_back(&cluster);
+
+    cluster.kill(3);
+    cluster.wipe(3);
+    start_offline(&mut cluster);
+    let election = elect_leaders::request(&[(&topic.name, &[0])]);
+    let response = (cluster.connect(3)).call(&election.with_election_type(elect_leaders::UNCLEAN));
+    assert_eq!(
+        elect_leaders::outcomes(&response, &topic.name),
+        [(0, Ok(()))]
+    );
+    assert_eq!(cluster.connect(3).end_offset(&topic, 0), Ok(0));
 }

@@ -22,8 +22,9 @@ from harness import Failure
 from . import contenders, report, rows
 from .machine import Machine, field_bytes
 from .options import Options, parse
+from .progress import say
 from .results import Results
-from .session import Session, say
+from .session import Session
 
 
 def describe(options: Options) -> dict[str, str]:
@@ -49,6 +50,8 @@ def check(options: Options) -> None:
         raise Failure("--profile needs perf, which is not on the PATH")
     if options.json:
         options.json.touch()
+    if options.logs:
+        options.logs.mkdir(parents=True, exist_ok=True)
 
 
 def binary(given: Path | None, name: str) -> Path:
@@ -58,38 +61,45 @@ def binary(given: Path | None, name: str) -> Path:
     return harness.build(name, profile="release")
 
 
+def run_stage(stage: rows.Stage, staged: list[rows.Row], session: Session) -> None:
+    with contextlib.ExitStack() as stack:
+        for contender in session.contenders:
+            say(f"starting {contender.name}")
+            # What a build left dirty must not slow a start that syncs.
+            os.sync()
+            stack.enter_context(contender.system)
+            if session.options.logs:
+                stack.callback(contender.save_logs, session.options.logs / stage.name.lower())
+            if stage.takes_turns:
+                contender.pause()
+        for row in staged:
+            session.run(row)
+
+
 def compare(options: Options) -> None:
     check(options)
     options.directory.mkdir(parents=True, exist_ok=True)
     machine = Machine([options.broker_cpu, options.load_cpu], options.directory)
     bench_binary = binary(options.bench_binary, "klamm-bench")
     klamm_binary = binary(options.klamm_binary, "klamm") if options.only != "kafka" else None
-    results = Results(describe(options), options.steal_limit_percent, runs=[], disks={})
+    results = Results(describe(options), options.steal_limit_percent)
     chosen = rows.choose(options.rows)
 
     began = time.monotonic()
     # Every klamm-bench inherits this.
     os.sched_setaffinity(0, [options.load_cpu])
     try:
-        for stage, staged in itertools.groupby(chosen, attrgetter("stage")):
+        for stage, grouped in itertools.groupby(chosen, attrgetter("stage")):
+            staged = list(grouped)
             with contextlib.ExitStack() as stack:
-                directory = Path(
-                    stack.enter_context(tempfile.TemporaryDirectory(prefix="perf-", dir=options.directory))
-                )
-                rivals = contenders.make(options, stage, directory, klamm_binary)
-                session = Session(options, machine, bench_binary, rivals, results)
-                for contender in rivals:
-                    say(f"starting {contender.name}")
-                    # What a build left dirty must not slow a start that syncs.
-                    os.sync()
-                    stack.enter_context(contender.system)
-                    contender.pause()
-                for row in staged:
-                    session.run(row)
+                directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="perf-", dir=options.directory))
+                rivals = contenders.make(options, stage, Path(directory), klamm_binary, stack)
+                for together in [rivals] if stage.takes_turns else [[rival] for rival in rivals]:
+                    run_stage(stage, staged, Session(options, machine, bench_binary, together, results))
     finally:
         # A failure or an interruption keeps the runs that came before it.
         results.setup["Took"] = f"{(time.monotonic() - began) / 60:.1f} minutes"
-        if results.runs:
+        if results.outcomes():
             print(report.render(results, chosen), flush=True)
         if options.json:
             options.json.write_text(json.dumps(dataclasses.asdict(results), indent=2) + "\n")

@@ -11,6 +11,7 @@ from pathlib import Path
 from harness import PATIENCE_SECONDS, Failure, run
 
 from .contenders import Contender
+from .health import ends_of_logs
 from .machine import Machine, field_bytes
 from .results import Disk, Latency, Work
 
@@ -36,7 +37,7 @@ def measure_disk(binary: Path, directory: Path, seconds: float) -> Disk:
 
 class Bench:
     def __init__(self, binary: Path, contender: Contender, machine: Machine) -> None:
-        self._binary, self._contender, self._machine = binary, contender, machine
+        self.binary, self._contender, self._machine = binary, contender, machine
         self.peak_resident_bytes = 0
         """Of all nodes together, while this was watching."""
 
@@ -70,7 +71,7 @@ class Bench:
     def _start(self, *arguments: object) -> Iterator[subprocess.Popen[str]]:
         node = self._contender.nodes[0]
         target = [f"--bootstrap-server={node.address}", f"--timeout-seconds={PATIENCE_SECONDS:.0f}"]
-        command = [*node.enter, self._binary, *arguments, "--json", *target]
+        command = [*node.enter, self.binary, *arguments, "--json", *target]
         words = list(map(str, command))
         with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
             try:
@@ -88,5 +89,5 @@ class Bench:
         self.watch()
         if process.returncode != 0:
             assert isinstance(process.args, list)
-            raise Failure(f"{shlex.join(process.args)}\n{errors}\n{self._contender.ends_of_logs()}")
+            raise Failure(f"{shlex.join(process.args)}\n{errors}\n{ends_of_logs(self._contender.nodes)}")
         return output

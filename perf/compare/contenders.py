@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import Broker, Cluster, Kafka, Klamm, Settings
+from harness import Broker, Cluster, Kafka, Klamm, Network, Settings
 
 from .options import Options
 from .rows import NODES, Stage
@@ -59,6 +59,9 @@ KAFKA_JVM = (
 )
 """The heap and the collector that Kafka's own start script gives it."""
 
+KAFKA_LOG_LEVEL = "-Dlog.level=INFO"
+"""Kafka's own default, at which it logs fencing and ISR changes. Where speed is measured it is spared that work."""
+
 
 @dataclass
 class Contender:
@@ -79,8 +82,10 @@ class Contender:
         """This raises, with the end of its log, if a node has died."""
         return [node.pid for node in self.nodes]
 
-    def ends_of_logs(self) -> str:
-        return "\n".join(f"The log of {node.address} ends:\n{node.log()[-2000:]}" for node in self.nodes)
+    def save_logs(self, directory: Path) -> None:
+        directory.mkdir(exist_ok=True)
+        for node in self.nodes:
+            (directory / f"{self.name}-{node.settings['node.id']}.log").write_text(node.log())
 
     def warm_up_share(self) -> float:
         """Kafka's compiler needs the whole warm-up once, and less for each new load. Klamm needs only full logs.
@@ -105,8 +110,10 @@ class Contender:
             self.pause()
 
 
-def make(options: Options, stage: Stage, directory: Path, klamm_binary: Path | None) -> list[Contender]:
-    """Not yet started."""
+def make(
+    options: Options, stage: Stage, directory: Path, klamm_binary: Path | None, stack: contextlib.ExitStack
+) -> list[Contender]:
+    """Not yet started. `stack` gets the networks that they need."""
     contenders: list[Contender] = []
     cpus = [options.broker_cpu]
 
@@ -114,15 +121,19 @@ def make(options: Options, stage: Stage, directory: Path, klamm_binary: Path | N
         home = directory / str(len(contenders))
         if stage == Stage.ONE_NODE:
             contenders.append(Contender(name, new_node(home, {**COMMON_SETTINGS, **own})))
-        else:
-            settings = {**COMMON_SETTINGS, **CLUSTER_SETTINGS, **PAUSED_CLUSTER_SETTINGS, **own}
-            contenders.append(Contender(name, Cluster(new_node, home, settings, brokers=NODES)))
+            return
+        settings = {**COMMON_SETTINGS, **CLUSTER_SETTINGS, **(PAUSED_CLUSTER_SETTINGS if stage.takes_turns else {})}
+        network = stack.enter_context(Network()) if stage == Stage.FAILOVER else None
+        contenders.append(Contender(name, Cluster(new_node, home, {**settings, **own}, network=network, brokers=NODES)))
 
     if options.only != "klamm":
-        kafka = functools.partial(Kafka, jvm_options=KAFKA_JVM, cpus=cpus)
-        for threads in options.kafka_threads:
-            name, variant = KAFKA_VARIANTS[threads]
-            add(name, kafka, {**KAFKA_SETTINGS, **PAUSED_KAFKA_SETTINGS, **variant, **dict(options.kafka_settings)})
+        if stage.takes_turns:
+            variants, jvm, settings = options.kafka_threads, [*KAFKA_JVM], {**KAFKA_SETTINGS, **PAUSED_KAFKA_SETTINGS}
+        else:
+            variants, jvm, settings = options.kafka_threads[:1], [*KAFKA_JVM, KAFKA_LOG_LEVEL], {**KAFKA_SETTINGS}
+        for name, variant in map(KAFKA_VARIANTS.__getitem__, variants):
+            kafka = functools.partial(Kafka, jvm_options=jvm, cpus=cpus)
+            add(name, kafka, {**settings, **variant, **dict(options.kafka_settings)})
     if klamm_binary:
         add(KLAMM, functools.partial(Klamm, binary=klamm_binary, cpus=cpus), dict(options.klamm_settings))
     return contenders

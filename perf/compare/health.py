@@ -3,10 +3,10 @@
 Epochs only rise and logs only grow, so an event is counted however short it was.
 """
 
-import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from harness import Cluster, wait_for
+from harness import Broker, Cluster, Failure, wait_for
 
 from . import wire
 from .results import Events
@@ -20,7 +20,7 @@ _SHRINKING = {"klamm": "shrinking the ISR", "kafka": "Shrinking ISR"}
 @dataclass(frozen=True)
 class State:
     quorum: wire.Quorum
-    partitions: dict[tuple[str, int], wire.Partition]
+    partitions: wire.Partitions
     fencings: int
     isr_shrinks: int
 
@@ -43,10 +43,18 @@ def observe(cluster: Cluster) -> State:
     # A node that has been fenced may be the last to know.
     partitions = wire.metadata(cluster.nodes[quorum.leader]).partitions
     fencings, isr_shrinks = (
-        sum(len(re.findall(rf"\b{phrases[node.name]}", node.log())) for node in nodes)
-        for phrases in (_FENCING, _SHRINKING)
+        sum(node.log().count(f" {phrases[node.name]}") for node in nodes) for phrases in (_FENCING, _SHRINKING)
     )
     return State(quorum, partitions, fencings, isr_shrinks)
+
+
+def require_unchanged(cluster: Cluster, before: State) -> None:
+    if (events := observe(cluster).events_since(before)) != Events():
+        raise Failure(f"the cluster did not stay whole: {events}\n{ends_of_logs(cluster.nodes.values())}")
+
+
+def ends_of_logs(nodes: Iterable[Broker]) -> str:
+    return "\n".join(f"The log of {node.name} at {node.address} ends:\n{node.log()[-2000:]}" for node in nodes)
 
 
 def make_whole(cluster: Cluster) -> State:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness import Failure
 
-from .results import Usage
+from .results import Saturation, Usage
 
 _SECTOR_BYTES = 512
 _RESERVE_BYTES = 2 * 1024**3
@@ -64,16 +64,39 @@ def _kernel_threads_cpu_seconds() -> dict[int, float]:
 
 
 @dataclass(frozen=True)
-class Counters:
+class Activity:
+    """The counters of the CPUs and the disk themselves."""
+
     at_seconds: float
+    idle_seconds: list[float]
+    """Of each CPU. Waiting for the disk is idle too."""
+    steal_seconds: float
+    written_bytes: int
+    disk_busy_seconds: float
+    disk_request_seconds: float
+    """The time that all requests took, added up."""
+
+    def since(self, before: "Activity") -> Saturation:
+        seconds = self.at_seconds - before.at_seconds
+        idle_seconds = max(now - then for now, then in zip(self.idle_seconds, before.idle_seconds, strict=True))
+        return Saturation(
+            seconds=seconds,
+            cpu_busy_share=1 - idle_seconds / seconds,
+            disk_busy_share=(self.disk_busy_seconds - before.disk_busy_seconds) / seconds,
+            disk_queue_length=(self.disk_request_seconds - before.disk_request_seconds) / seconds,
+            written_bytes=self.written_bytes - before.written_bytes,
+            steal_seconds=self.steal_seconds - before.steal_seconds,
+        )
+
+
+@dataclass(frozen=True)
+class Counters:
     broker_cpu_seconds: float
     compiler_cpu_seconds: float
     kernel_threads_cpu_seconds: dict[int, float]
     load_cpu_seconds: float
     """Of this process and of its children that have ended."""
-    idle_seconds: float
-    steal_seconds: float
-    written_bytes: int
+    activity: Activity
 
 
 class Machine:
@@ -81,7 +104,7 @@ class Machine:
 
     def __init__(self, cpus: Collection[int], directory: Path) -> None:
         self.directory = directory
-        self._cpu_names = {f"cpu{cpu}" for cpu in cpus}
+        self.cpus = list(cpus)
         device = directory.stat().st_dev
         self._disk_counters = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
         if not self._disk_counters.exists():
@@ -102,42 +125,45 @@ class Machine:
         """
         deadline = time.monotonic() + _MAX_SETTLE_SECONDS
         while time.monotonic() < deadline:
-            spent, written = sum(map(cpu_seconds, pids)), self._written_bytes()
+            spent, written = sum(map(cpu_seconds, pids)), self.activity().written_bytes
             time.sleep(_QUIET_INTERVAL_SECONDS)
             cpu_share = (sum(map(cpu_seconds, pids)) - spent) / _QUIET_INTERVAL_SECONDS / len(pids)
-            if cpu_share < _QUIET_CPU_SHARE and self._written_bytes() - written < _QUIET_WRITTEN_BYTES:
+            if cpu_share < _QUIET_CPU_SHARE and self.activity().written_bytes - written < _QUIET_WRITTEN_BYTES:
                 break
         before = time.process_time()
         os.sync()
         return time.process_time() - before
 
-    def read(self, pids: Collection[int]) -> Counters:
-        lines = (line.split() for line in Path("/proc/stat").read_text().splitlines())
-        ticks = [list(map(int, fields)) for name, *fields in lines if name in self._cpu_names]
-        _, _, _, idle, waiting, _, _, steal, *_ = (
-            sum(cpus) / os.sysconf("SC_CLK_TCK") for cpus in zip(*ticks, strict=True)
+    def activity(self) -> Activity:
+        lines = {name: fields for name, *fields in map(str.split, Path("/proc/stat").read_text().splitlines())}
+        cpus = [[int(ticks) / os.sysconf("SC_CLK_TCK") for ticks in lines[f"cpu{cpu}"]] for cpu in self.cpus]
+        disk = map(int, self._disk_counters.read_text().split())
+        _, _, _, _, _, _, written_sectors, _, _, busy_ms, request_ms, *_ = disk
+        return Activity(
+            at_seconds=time.monotonic(),
+            idle_seconds=[idle + waiting for _, _, _, idle, waiting, *_ in cpus],
+            steal_seconds=sum(steal for _, _, _, _, _, _, _, steal, *_ in cpus),
+            written_bytes=written_sectors * _SECTOR_BYTES,
+            disk_busy_seconds=busy_ms / 1000,
+            disk_request_seconds=request_ms / 1000,
         )
+
+    def read(self, pids: Collection[int]) -> Counters:
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         return Counters(
-            at_seconds=time.monotonic(),
+            activity=self.activity(),
             broker_cpu_seconds=sum(map(broker_cpu_seconds, pids)),
             compiler_cpu_seconds=sum(map(_compiler_cpu_seconds, pids)),
             kernel_threads_cpu_seconds=_kernel_threads_cpu_seconds(),
             load_cpu_seconds=time.process_time() + children.ru_utime + children.ru_stime,
-            idle_seconds=idle + waiting,
-            steal_seconds=steal,
-            written_bytes=self._written_bytes(),
         )
-
-    def _written_bytes(self) -> int:
-        return int(self._disk_counters.read_text().split()[6]) * _SECTOR_BYTES
 
     def usage_since(self, before: Counters, pids: Collection[int], peak_resident_bytes: int) -> Usage:
         """To be called as the load ends. Counts on until all that it left to do is done."""
-        steal_under_load = self.read(pids).steal_seconds - before.steal_seconds
+        steal_under_load = self.activity().since(before.activity).steal_seconds
         sync_cpu_seconds = self.settle(pids)
         after = self.read(pids)
-        seconds = after.at_seconds - before.at_seconds
+        whole = after.activity.since(before.activity)
         broker = after.broker_cpu_seconds - before.broker_cpu_seconds
         compiler = after.compiler_cpu_seconds - before.compiler_cpu_seconds
         # A worker that has ended meanwhile is left out: the kernel ends only those that were idle for minutes.
@@ -146,16 +172,16 @@ class Machine:
             for pid, spent in after.kernel_threads_cpu_seconds.items()
         )
         load = after.load_cpu_seconds - before.load_cpu_seconds - sync_cpu_seconds
-        steal = after.steal_seconds - before.steal_seconds
-        busy = seconds * len(self._cpu_names) - (after.idle_seconds - before.idle_seconds) - steal
+        idle = sum(after.activity.idle_seconds) - sum(before.activity.idle_seconds)
+        busy = whole.seconds * len(self.cpus) - idle - whole.steal_seconds
         return Usage(
-            seconds=seconds,
+            seconds=whole.seconds,
             broker_cpu_seconds=broker,
             compiler_cpu_seconds=compiler,
             kernel_cpu_seconds=kernel,
             load_cpu_seconds=load,
             other_cpu_seconds=max(0, busy - broker - compiler - kernel - load),
             steal_seconds=steal_under_load,
-            written_bytes=after.written_bytes - before.written_bytes,
+            written_bytes=whole.written_bytes,
             peak_resident_bytes=peak_resident_bytes,
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import REPOSITORY
 
-from .rows import ROWS
+from .rows import ROWS, Row
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,15 @@ class Options:
     rate: int | None
     no_latency: bool
     read_mib: int
+    trials: int
+    no_default_client: bool
+    saturation_seconds: float
+    pause_seconds: float
     steal_limit_percent: float
     klamm_settings: list[tuple[str, str]]
     kafka_settings: list[tuple[str, str]]
     topic_settings: list[tuple[str, str]]
+    client_settings: list[tuple[str, str]]
     load_options: list[str]
     broker_cpu: int
     load_cpu: int
@@ -34,6 +39,13 @@ class Options:
     bench_binary: Path | None
     profile: Path | None
     json: Path | None
+    logs: Path | None
+
+    def load_of(self, row: Row) -> list[str]:
+        """The arguments of `klamm-bench produce`."""
+        settings = {**row.topic_settings, **dict(self.topic_settings)}
+        configs = [f"--config={key}={value}" for key, value in settings.items()]
+        return [*row.load, f"--topic={row.name}", *configs, *self.load_options]
 
 
 def _rows(text: str) -> list[str]:
@@ -89,6 +101,15 @@ def parse() -> Options:
     add("--rate", type=count, help="requests/s at which latency is taken (default: half of Kafka's, or else Klamm's)")
     add("--no-latency", action="store_true", help="leave out the runs at a fixed rate")
     add("--read-mib", type=count, default=1024, help="what the read rows read (default: %(default)s)")
+    add("--trials", type=count, default=3, help="failures in each failover row (default: %(default)s)")
+    add("--no-default-client", action="store_true", help="leave out the client that waits 30 s for a silent node")
+    add("--saturation-seconds", type=_at_least(1, float), default=600, help="for each broker (default: %(default)s)")
+    add(
+        "--pause-seconds",
+        type=_at_least(0, float),
+        default=0,
+        help="stop the active controller for this long, halfway through saturation, to see that row fail",
+    )
     add(
         "--steal-limit-percent",
         type=_at_least(0, float),
@@ -97,7 +118,13 @@ def parse() -> Options:
     )
 
     add = parser.add_argument_group("settings, each of which may be repeated").add_argument
-    for owner, text in [("klamm", "Klamm"), ("kafka", "Kafka"), ("topic", "the topics that take a load")]:
+    owners = {
+        "klamm": "Klamm",
+        "kafka": "Kafka",
+        "topic": "the topics that take a load",
+        "client": "the impatient client of the failover rows",
+    }
+    for owner, text in owners.items():
         destination = f"{owner}_settings"
         add(f"--{owner}", dest=destination, type=_setting, action="append", default=[], metavar="KEY=VALUE", help=text)
     add(
@@ -119,4 +146,5 @@ def parse() -> Options:
     add = parser.add_argument_group("output").add_argument
     add("--profile", type=Path, metavar="DIRECTORY", help="add a run of Klamm under perf record to each row")
     add("--json", type=Path, metavar="FILE", help="save every run's raw figures")
+    add("--logs", type=Path, metavar="DIRECTORY", help="save every node's log")
     return Options(**vars(parser.parse_args()))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from .contenders import KLAMM
-from .results import Phase, Results, Run
+from .results import Phase, Results, Run, Trial
 from .rows import BYTE_RATE, MIB, WRITTEN, Figure, Row
 
 DISTURBED = "†"
@@ -54,13 +54,17 @@ def values(results: Results, row: Row, figure: Figure) -> tuple[Value | None, Va
 
 
 def _goal(figure: Figure) -> str | None:
+    if figure.floor:
+        return f"at least {figure.floor:g}"
     if figure.limit:
         return f"under {figure.limit:g}"
     return f"{'≤' if figure.lower_is_better else '≥'} {figure.goal:.3g}x" if figure.goal else None
 
 
 def verdict(figure: Figure, klamm: Value | None, kafka: Value | None) -> str | None:
-    if klamm and figure.limit:
+    if klamm and figure.floor:
+        met = klamm.number >= figure.floor
+    elif klamm and figure.limit:
         met = klamm.number < figure.limit
     elif klamm and kafka and figure.goal:
         if klamm.disturbed or kafka.disturbed:
@@ -111,6 +115,11 @@ def _run(run: Run) -> Sequence[object]:
     )
 
 
+def _trial(trial: Trial) -> Sequence[object]:
+    seconds = map(_number, (trial.moved_seconds, trial.wait_seconds))
+    return trial.row, trial.phase, trial.contender, trial.node_id, *seconds
+
+
 def render(results: Results, rows: Sequence[Row]) -> str:
     heads = ["Row", "Figure", "Klamm", "Kafka", "Klamm / Kafka", "Goal", "Result"]
     comparison = _table(heads, 2, _comparison(results, rows))
@@ -125,5 +134,9 @@ def render(results: Results, rows: Sequence[Row]) -> str:
         parts.append(_table(heads, 1, _disk(results, rows)))
     heads = ["Row", "Run", "Broker", "Seconds", "Requests/s", "MB/s", "p50, ms", "p99, ms", "p99.9, ms"]
     heads += [*CPU_COLUMNS, "Steal, ms", "Written, MB", "Resident, MiB"]
-    parts.append(_table(heads, 3, map(_run, results.runs)))
+    if results.runs:
+        parts.append(_table(heads, 3, map(_run, results.runs)))
+    if results.trials:
+        heads = ["Row", "Client", "Broker", "Node that failed", "New leaders listed after, s", "Longest wait, s"]
+        parts.append(_table(heads, 3, map(_trial, results.trials)))
     return "\n\n".join(parts)

@@ -1,13 +1,17 @@
-"""What one run yields. Everything in the tables is worked out from a list of these."""
+"""What one run yields. Everything in the tables is worked out from lists of these."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 
 class Phase(StrEnum):
     IDLE = "idle"
     FLAT_OUT = "flat out"
     FIXED_RATE = "fixed rate"
+    DEFAULT_CLIENT = "default client"
+    IMPATIENT_CLIENT = "impatient client"
+    SATURATED = "saturated"
 
 
 @dataclass(frozen=True)
@@ -70,10 +74,48 @@ class Events:
 
 
 @dataclass(frozen=True)
-class Run:
+class Saturation:
+    """How busy the machine was, whoever kept it so."""
+
+    seconds: float
+    cpu_busy_share: float
+    """Of the CPU that was less busy."""
+    disk_busy_share: float
+    """Of the time, during which it had a request."""
+    disk_queue_length: float
+    """On average."""
+    written_bytes: int
+    steal_seconds: float
+
+
+@dataclass(frozen=True)
+class Outcome:
     row: str
     phase: Phase
     contender: str
+
+
+@dataclass(frozen=True)
+class Trial(Outcome):
+    """One client's view of one failure."""
+
+    node_id: int
+    moved_seconds: float
+    """Until another node listed new leaders."""
+    wait_seconds: float
+    """The longest for an acknowledgement."""
+
+
+@dataclass(frozen=True)
+class Strain(Outcome):
+    events: Events
+    saturation: Saturation
+    acknowledged_bytes: int
+    load_errors: int
+
+
+@dataclass(frozen=True)
+class Run(Outcome):
     work: Work
     usage: Usage
     ready_seconds: float
@@ -92,15 +134,20 @@ class Disk:
 class Results:
     setup: dict[str, str]
     steal_limit_percent: float
-    runs: list[Run]
-    disks: dict[str, Disk]
+    runs: list[Run] = field(default_factory=list)
+    disks: dict[str, Disk] = field(default_factory=dict)
+    trials: list[Trial] = field(default_factory=list)
+    strains: list[Strain] = field(default_factory=list)
 
-    def select(self, row: str, phase: Phase) -> dict[str, list[Run]]:
-        """By contender."""
-        selected: dict[str, list[Run]] = {}
-        for run in self.runs:
-            if (run.row, run.phase) == (row, phase):
-                selected.setdefault(run.contender, []).append(run)
+    def outcomes(self) -> list[Outcome]:
+        return [*self.runs, *self.trials, *self.strains]
+
+    def select(self, row: str, phase: Phase) -> dict[str, list[Any]]:
+        """By contender. The phase tells which kind of outcome they are."""
+        selected: dict[str, list[Outcome]] = {}
+        for outcome in self.outcomes():
+            if (outcome.row, outcome.phase) == (row, phase):
+                selected.setdefault(outcome.contender, []).append(outcome)
         return selected
 
     def is_disturbed(self, run: Run) -> bool:

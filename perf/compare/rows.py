@@ -5,15 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from operator import attrgetter
+from typing import Any
 
-from .results import Phase, Run
+from .results import Phase, Run, Strain, Trial
 
 MIB = 1024 * 1024
 RETAINED_BYTES = 1024 * MIB
 NODES = 3
 """In a cluster. Each has a replica of every partition."""
 
-Formula = Callable[[Sequence[Run]], float]
+Formula = Callable[[Sequence[Any]], float]
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,15 @@ class Figure:
     label: str
     phase: Phase
     formula: Formula
-    """Over all of one contender's runs."""
+    """Over all of one contender's outcomes in that phase."""
     lower_is_better: bool = False
     is_latency: bool = False
     goal: float | None = None
     """For Klamm's figure divided by Kafka's."""
     limit: float | None = None
-    """For Klamm's figure itself."""
+    """What Klamm's figure itself must stay under."""
+    floor: float | None = None
+    """What Klamm's figure must reach for the row to show anything."""
     source: str | None = None
     """The row whose runs are used, if not the figure's own."""
 
@@ -76,6 +79,13 @@ class Stage(Enum):
 
     ONE_NODE = auto()
     CLUSTER = auto()
+    FAILOVER = auto()
+    SATURATION = auto()
+
+    @property
+    def takes_turns(self) -> bool:
+        """Otherwise the contenders keep their default timeouts, and so can't be paused: each ends before the next."""
+        return self in (Stage.ONE_NODE, Stage.CLUSTER)
 
 
 class Kind(Enum):
@@ -83,6 +93,15 @@ class Kind(Enum):
     PRODUCE = auto()
     SECOND_READ = auto()
     FIRST_READ = auto()
+    FAILOVER = auto()
+    SATURATION = auto()
+
+
+@dataclass(frozen=True)
+class Fault:
+    is_silent: bool
+    """The node's packets are dropped. Otherwise it is killed."""
+    hits_controller: bool
 
 
 @dataclass(frozen=True)
@@ -96,6 +115,7 @@ class Row:
     disk_share_goal: float | None = None
     """The share of the disk's own rate that Klamm must reach, where the disk keeps it from a rate's goal."""
     stage: Stage = Stage.ONE_NODE
+    fault: Fault | None = None
 
     def shows(self, phase: Phase) -> bool:
         return any(figure.phase == phase for figure in self.figures)
@@ -107,6 +127,37 @@ class Row:
 def _retention(partitions: int, segment_mib: int, replicas: int = 1) -> dict[str, str | int]:
     """Segments are sized to the load's rate, so that they roll within seconds."""
     return {"retention.bytes": RETAINED_BYTES // partitions // replicas, "segment.bytes": segment_mib * MIB}
+
+
+def _failover(name: str, fault: Fault) -> Row:
+    def worst(trials: Sequence[Trial]) -> float:
+        return max(trial.wait_seconds for trial in trials)
+
+    client, goal = (Phase.IMPATIENT_CLIENT, 1 / 3) if fault.is_silent else (Phase.DEFAULT_CLIENT, 1 / 10)
+    figures = [
+        Figure(f"longest wait, {client}, median, s", client, _median("wait_seconds"), goal=goal),
+        Figure(f"longest wait, {client}, worst, s", client, worst, goal=goal),
+        Figure("new leaders listed after, median, s", client, _median("moved_seconds")),
+    ]
+    if fault.is_silent:
+        figures.append(Figure(f"longest wait, {Phase.DEFAULT_CLIENT}, s", Phase.DEFAULT_CLIENT, worst))
+    figures = [replace(figure, lower_is_better=True) for figure in figures]
+    return Row(name, Kind.FAILOVER, figures, stage=Stage.FAILOVER, fault=fault)
+
+
+def _saturated(label: str, path: str, scale: float = 1, floor: float | None = None) -> Figure:
+    return Figure(label, Phase.SATURATED, _median(path, scale), floor=floor)
+
+
+def _never(label: str, path: str) -> Figure:
+    return replace(_saturated(label, path), limit=1, lower_is_better=True)
+
+
+def _saturated_rate(label: str, path: str) -> Figure:
+    def formula(strains: Sequence[Strain]) -> float:
+        return float(sum(map(attrgetter(path), strains)) / sum(each.saturation.seconds for each in strains) / 1e6)
+
+    return Figure(f"{label}, MB/s", Phase.SATURATED, formula)
 
 
 ROWS = [
@@ -212,7 +263,33 @@ ROWS = [
         _retention(1000, segment_mib=2, replicas=NODES),
         stage=Stage.CLUSTER,
     ),
+    _failover("failover-kill", Fault(is_silent=False, hits_controller=False)),
+    _failover("failover-kill-controller", Fault(is_silent=False, hits_controller=True)),
+    _failover("failover-silence", Fault(is_silent=True, hits_controller=False)),
+    _failover("failover-silence-controller", Fault(is_silent=True, hits_controller=True)),
+    Row(
+        "saturation",
+        Kind.SATURATION,
+        [
+            _never("nodes fenced", "events.fencings"),
+            _never("controller elections", "events.elections"),
+            _never("leader changes", "events.leader_changes"),
+            _never("ISR shrinks", "events.isr_shrinks"),
+            _never("replicas out of sync at the end", "events.out_of_sync_replicas"),
+            _never("errors that ended a load", "load_errors"),
+            _saturated("length, s", "saturation.seconds"),
+            _saturated("the less busy CPU, % busy", "saturation.cpu_busy_share", 100, floor=99),
+            _saturated("disk, % busy", "saturation.disk_busy_share", 100, floor=95),
+            _saturated("disk, mean queue", "saturation.disk_queue_length"),
+            _saturated_rate("disk, written", "saturation.written_bytes"),
+            _saturated_rate("acknowledged", "acknowledged_bytes"),
+        ],
+        stage=Stage.SATURATION,
+    ),
 ]
+
+SATURATING_ROWS = [row for row in ROWS if row.name in ("cluster-small", "cluster-batched")]
+"""Their loads run together in the saturation row."""
 
 
 def choose(names: Sequence[str]) -> list[Row]:

@@ -2,20 +2,20 @@
 
 import contextlib
 import math
-import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness import Failure
+from harness import Cluster
 
-from . import health, profiler
+from . import failover, health, profiler, saturation
 from .bench import Bench, measure_disk
 from .contenders import KLAMM, Contender
 from .machine import Machine, process_cpu_seconds
 from .options import Options
-from .results import Events, Phase, Results, Run, Work
+from .progress import say
+from .results import Phase, Results, Run, Work
 from .rows import REQUEST_RATE, Kind, Row
 
 CHECKED_REQUESTS = 200
@@ -26,10 +26,6 @@ RATE_DURING_FIRST_READ = 1600
 """About 100 MB/s of the batched load."""
 
 Job = Callable[[Bench], Work]
-
-
-def say(text: str) -> None:
-    print(time.strftime("%H:%M:%S"), text, file=sys.stderr, flush=True)
 
 
 @dataclass
@@ -50,6 +46,17 @@ class Session:
                 self._second_read(row)
             case Kind.FIRST_READ:
                 self._first_read(row)
+            case Kind.FAILOVER:
+                for trial in failover.trials(row, *self._alone(), self.options):
+                    self.results.trials.append(trial)
+            case Kind.SATURATION:
+                self.results.strains.append(saturation.strain(row, *self._alone(), self.machine, self.options))
+
+    def _alone(self) -> tuple[str, Cluster, Bench]:
+        """The one contender of a stage that has no turns."""
+        (contender,) = self.contenders
+        assert contender.cluster
+        return contender.name, contender.cluster, Bench(self.bench_binary, contender, self.machine)
 
     def _idle(self, row: Row) -> None:
         def rest(_: Bench) -> Work:
@@ -62,9 +69,9 @@ class Session:
 
     def _produce(self, row: Row) -> None:
         # Retention deletes records before they could be read back, so only a tail or a short run can check them.
-        load = ["produce", *self._load(row), *([] if "--tail" in row.load else ["--no-check"])]
+        load = ["produce", *self.options.load_of(row), *([] if "--tail" in row.load else ["--no-check"])]
         length = f"--seconds={self.options.seconds}"
-        self._each(lambda bench: bench.run("produce", *self._load(row), f"--requests={CHECKED_REQUESTS}"))
+        self._each(lambda bench: bench.run("produce", *self.options.load_of(row), f"--requests={CHECKED_REQUESTS}"))
         self._warm_up(row, lambda bench, seconds: bench.run(*load, f"--seconds={seconds}"))
         self._rounds(row, Phase.FLAT_OUT, lambda bench: bench.run(*load, length), self.options.rounds)
         self.results.disks[row.name] = measure_disk(self.bench_binary, self.machine.directory, self.options.seconds / 8)
@@ -83,7 +90,7 @@ class Session:
         self._each(lambda bench: bench.delete(BACKLOG))
 
     def _first_read(self, row: Row) -> None:
-        load = [*self._load(row), "--no-check", f"--rate={RATE_DURING_FIRST_READ}"]
+        load = [*self.options.load_of(row), "--no-check", f"--rate={RATE_DURING_FIRST_READ}"]
 
         def read(bench: Bench, seconds: float = 0) -> Work:
             with bench.meanwhile(*load) as produced:
@@ -99,11 +106,6 @@ class Session:
         self._rounds(row, Phase.FLAT_OUT, read, self.options.rounds, prepare=fill_anew)
         self._each(lambda bench: bench.delete(BACKLOG))
         self._each(lambda bench: bench.delete(row.name))
-
-    def _load(self, row: Row) -> list[str]:
-        settings = {**row.topic_settings, **dict(self.options.topic_settings)}
-        configs = [f"--config={key}={value}" for key, value in settings.items()]
-        return [*row.load, f"--topic={row.name}", *configs, *self.options.load_options]
 
     def _fill_backlog(self, bench: Bench) -> None:
         requests = self.options.read_mib * BACKLOG_REQUESTS_PER_MIB
@@ -177,8 +179,7 @@ def _undisturbed(contender: Contender) -> Iterator[None]:
         return
     before = health.make_whole(cluster)
     yield
-    if (events := health.observe(cluster).events_since(before)) != Events():
-        raise Failure(f"{contender.name} did not stay whole during a run: {events}\n{contender.ends_of_logs()}")
+    health.require_unchanged(cluster, before)
 
 
 def _read_for(bench: Bench, seconds: float) -> Work:

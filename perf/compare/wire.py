@@ -24,11 +24,15 @@ class Partition:
     isr: list[int]
 
 
+Partitions = dict[tuple[str, int], Partition]
+"""By topic and index."""
+
+
 @dataclass(frozen=True)
 class Metadata:
     brokers: list[int]
     """Those that are not fenced."""
-    partitions: dict[tuple[str, int], Partition]
+    partitions: Partitions
 
 
 @dataclass(frozen=True)

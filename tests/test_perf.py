@@ -12,7 +12,7 @@ import pytest
 import harness
 from compare import report, rows
 from compare.machine import process_cpu_seconds
-from compare.results import Latency, Phase, Results, Run, Usage, Work
+from compare.results import Events, Latency, Phase, Results, Run, Saturation, Strain, Trial, Usage, Work
 
 pytestmark = pytest.mark.klamm_only
 
@@ -24,11 +24,14 @@ def small_run(contender, phase, *, requests=1000, kernel_seconds=0.0, p99_ms=1.0
     return Run("small", phase, contender, work, Usage(1, 1, 0, kernel_seconds, 0, 0, steal_seconds, 0, 0), 1)
 
 
-def line(label, *runs):
-    """The cells of a figure's line: Klamm's, Kafka's, the ratio, the goal and the result."""
-    text = report.render(Results({}, 0, list(runs), {}), rows.choose(["small"]))
-    (found,) = (line for line in text.splitlines() if line.startswith(f"| small | {label} |"))
+def cells(tables, row, label):
+    """Of a figure's line: Klamm's, Kafka's, the ratio, the goal and the result."""
+    (found,) = (line for line in tables.splitlines() if line.startswith(f"| {row} | {label} |"))
     return [cell.strip() for cell in found.split("|")[3:-1]]
+
+
+def line(label, *runs):
+    return cells(report.render(Results({}, 0, list(runs)), rows.choose(["small"])), "small", label)
 
 
 def test_kafka_gets_its_better_variant_for_each_figure():
@@ -58,6 +61,29 @@ def test_latencies_with_steal_time_are_never_judged():
         "≤ 0.5x",
         "**missed**",
     ]
+
+
+def test_a_silent_failover_is_judged_by_the_impatient_client_and_by_its_worst_trial_too():
+    row = "failover-silence"
+    waits = {
+        (Phase.IMPATIENT_CLIENT, "Klamm"): [2, 4, 2.5],
+        (Phase.IMPATIENT_CLIENT, "Kafka"): [10, 9, 8],
+        (Phase.DEFAULT_CLIENT, "Klamm"): [30],
+        (Phase.DEFAULT_CLIENT, "Kafka"): [30],
+    }
+    trials = [Trial(row, *key, 1, 1, seconds) for key, each in waits.items() for seconds in each]
+    tables = report.render(Results({}, 0, trials=trials), rows.choose([row]))
+    assert cells(tables, row, "longest wait, impatient client, median, s")[2:] == ["0.278x", "≤ 0.333x", "met"]
+    assert cells(tables, row, "longest wait, impatient client, worst, s")[2:] == ["0.400x", "≤ 0.333x", "**missed**"]
+    assert cells(tables, row, "longest wait, default client, s")[2:] == ["1.00x", "", ""]
+
+
+def test_a_machine_that_was_not_saturated_misses_the_row():
+    strain = Strain("saturation", Phase.SATURATED, "Klamm", Events(), Saturation(600, 1, 0.5, 1, 0, 0), 0, 0)
+    tables = report.render(Results({}, 0, strains=[strain]), rows.choose(["saturation"]))
+    assert cells(tables, "saturation", "nodes fenced")[-1] == "met"
+    assert cells(tables, "saturation", "the less busy CPU, % busy")[-1] == "met"
+    assert cells(tables, "saturation", "disk, % busy")[-1] == "**missed**"
 
 
 def test_the_cpu_time_of_threads_that_have_ended_is_counted():
@@ -90,6 +116,9 @@ def test_every_row_runs_on_klamm(pytestconfig, directory):
         "rounds": 1,
         "warm-up-seconds": 0,
         "read-mib": 4,
+        "trials": 1,
+        "saturation-seconds": 1,
+        "pause-seconds": 4,
         "load": "--partitions=16",
         "broker-cpu": broker_cpu,
         "load-cpu": load_cpu,
@@ -99,11 +128,15 @@ def test_every_row_runs_on_klamm(pytestconfig, directory):
         "json": directory / "runs.json",
     }
     command = [harness.REPOSITORY / "perf/run", *(f"--{key}={value}" for key, value in options.items())]
-    tables = harness.run(command, timeout_seconds=5 * harness.PATIENCE_SECONDS).stdout
+    tables = harness.run([*command, "--no-default-client"], timeout_seconds=5 * harness.PATIENCE_SECONDS).stdout
 
     for row in rows.ROWS:
         for figure in row.figures:
-            assert f"| {row.name} | {figure.label} |" in tables
+            is_left_out = figure.phase == Phase.DEFAULT_CLIENT and row.fault.is_silent
+            assert (f"| {row.name} | {figure.label} |" in tables) != is_left_out
+    # The pause is longer than a session and an election timeout.
+    for label in "nodes fenced", "controller elections", "leader changes":
+        assert cells(tables, "saturation", label)[-1] == "**missed**"
     runs = json.loads(options["json"].read_text())["runs"]
     assert all(run["work"]["records"] > 0 for run in runs if run["phase"] != Phase.IDLE)
     assert list(directory.iterdir()) == [options["json"]]

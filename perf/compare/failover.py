@@ -12,6 +12,7 @@ from harness import PATIENCE_SECONDS, Cluster, Failure, Settings, cached, class_
 
 from . import health, wire
 from .bench import Bench
+from .contenders import Contender
 from .options import Options
 from .progress import say
 from .results import Phase, Trial
@@ -21,14 +22,19 @@ TOPIC = "failover"
 PARTITIONS = 12
 
 IMPATIENT_CLIENT: Settings = {"request.timeout.ms": 1000, "metadata.max.age.ms": 250, "retry.backoff.max.ms": 100}
-"""The Java producer sends a batch elsewhere only when its request has timed out and it has learnt of a new leader."""
+"""The Java producer sends a batch elsewhere only when its request has timed out and it has learnt of a new leader.
+
+Its back-off would add up to a second more for each try, which says nothing of the broker.
+"""
 
 _POLL_SECONDS = 0.05
 _AFTERMATH_SECONDS = 1
 """The load goes on for this long after the leaders have moved."""
 
 
-def trials(row: Row, name: str, cluster: Cluster, bench: Bench, options: Options) -> Iterator[Trial]:
+def trials(row: Row, contender: Contender, bench: Bench, options: Options) -> Iterator[Trial]:
+    name, cluster = contender.name, contender.cluster
+    assert cluster
     assert row.fault
     health.make_whole(cluster)
     bench.run("produce", "single", f"--topic={TOPIC}", f"--partitions={PARTITIONS}", f"--requests={PARTITIONS}")

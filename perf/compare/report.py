@@ -32,7 +32,7 @@ class Value:
 
 def _number(value: float) -> str:
     """Three significant digits, or all the whole ones."""
-    decimals = 2 - math.floor(math.log10(value)) if value > 0 else 0
+    decimals = 2 - math.floor(math.log10(value)) if value > 0 and isinstance(value, float) else 0
     return f"{value:,.{min(max(decimals, 0), 3)}f}"
 
 

@@ -150,7 +150,7 @@ def _saturated(label: str, path: str, scale: float = 1, floor: float | None = No
 
 
 def _never(label: str, path: str) -> Figure:
-    return replace(_saturated(label, path), limit=1, lower_is_better=True)
+    return Figure(label, Phase.SATURATED, lambda each: sum(map(attrgetter(path), each)), lower_is_better=True, limit=1)
 
 
 def _saturated_rate(label: str, path: str) -> Figure:

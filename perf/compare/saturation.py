@@ -11,28 +11,34 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import PATIENCE_SECONDS, Cluster, Failure
+from harness import PATIENCE_SECONDS, Failure
 
 from . import health, hog
 from .bench import Bench
+from .contenders import Contender
 from .machine import Machine
 from .options import Options
 from .progress import say
 from .results import Phase, Strain
-from .rows import SATURATING_ROWS, Row
+from .rows import MIB, SATURATING_ROWS, Row
 
 _BURNERS_PER_CPU = 2
-_DIRECT_WRITERS = 16
+_DIRECT_WRITES = ["--writers=16", f"--write-bytes={32 * MIB}"]
+"""So large that the disk has work while the writers wait for a CPU."""
 _SLICE_SECONDS = 30
 """klamm-bench ends at the first error, so the load is sent in slices, and one that fails costs no more than itself."""
 
 
-def strain(row: Row, name: str, cluster: Cluster, bench: Bench, machine: Machine, options: Options) -> Strain:
+def strain(row: Row, contender: Contender, bench: Bench, machine: Machine, options: Options) -> Strain:
+    name, cluster = contender.name, contender.cluster
+    assert cluster
     seconds = options.saturation_seconds
     loads = [["produce", *options.load_of(source), "--no-check"] for source in SATURATING_ROWS]
     health.make_whole(cluster)
+    warm_up_seconds = options.warm_up_seconds * contender.warm_up_share()
+    say(f"{row.name}: warming up {name} for {warm_up_seconds:.1f} s")
     for load in loads:
-        bench.run(*load, "--requests=1")
+        bench.run(*load, f"--seconds={warm_up_seconds / len(loads)}")
     before = health.make_whole(cluster)
     say(f"{row.name}: {name}, for {seconds:g} s")
     abandoned = threading.Event()
@@ -76,7 +82,7 @@ def _pause(pid: int, seconds: float) -> None:
 def _hogs(bench_binary: Path, machine: Machine, at_most_seconds: float) -> Iterator[None]:
     """They end by themselves if this process is killed. Their files have no names, and take about 1 GiB."""
     program = [sys.executable, hog.__file__, str(at_most_seconds)]
-    direct = ["disk", str(machine.directory), f"--writers={_DIRECT_WRITERS}", f"--seconds={at_most_seconds}"]
+    direct = ["disk", str(machine.directory), *_DIRECT_WRITES, f"--seconds={at_most_seconds}"]
     placed = [([cpu], program) for cpu in machine.cpus for _ in range(_BURNERS_PER_CPU)]
     placed += [(machine.cpus, [*program, str(machine.directory)]), (machine.cpus, [str(bench_binary), *direct])]
     with contextlib.ExitStack() as stack:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness import Cluster
-
 from . import failover, health, profiler, saturation
 from .bench import Bench, measure_disk
 from .contenders import KLAMM, Contender
@@ -52,11 +50,10 @@ class Session:
             case Kind.SATURATION:
                 self.results.strains.append(saturation.strain(row, *self._alone(), self.machine, self.options))
 
-    def _alone(self) -> tuple[str, Cluster, Bench]:
+    def _alone(self) -> tuple[Contender, Bench]:
         """The one contender of a stage that has no turns."""
         (contender,) = self.contenders
-        assert contender.cluster
-        return contender.name, contender.cluster, Bench(self.bench_binary, contender, self.machine)
+        return contender, Bench(self.bench_binary, contender, self.machine)
 
     def _idle(self, row: Row) -> None:
         def rest(_: Bench) -> Work:

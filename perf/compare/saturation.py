@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import PATIENCE_SECONDS, Failure
+from harness import PATIENCE_SECONDS, Failure, wait_for
 
 from . import health, hog
 from .bench import Bench
@@ -23,8 +23,9 @@ from .results import Phase, Strain
 from .rows import MIB, SATURATING_ROWS, Row
 
 _BURNERS_PER_CPU = 2
-_DIRECT_WRITES = ["--writers=16", f"--write-bytes={32 * MIB}"]
-"""So large that the disk has work while the writers wait for a CPU."""
+_DIRECT_WRITES = ["--writers=16", f"--write-bytes={4 * MIB}"]
+_URGENT = ["chrt", "--rr", "1"] if os.geteuid() == 0 else []
+"""A fast disk idles while its writers wait for a CPU. Only root may put them first."""
 _SLICE_SECONDS = 30
 """klamm-bench ends at the first error, so the load is sent in slices, and one that fails costs no more than itself."""
 
@@ -56,7 +57,7 @@ def strain(row: Row, contender: Contender, bench: Bench, machine: Machine, optio
                 errors += 1
         return acknowledged_bytes, errors
 
-    with ThreadPoolExecutor() as threads, _hogs(bench.binary, machine, seconds + PATIENCE_SECONDS):
+    with ThreadPoolExecutor() as threads, _hogs(bench.binary, machine, seconds + 5 * PATIENCE_SECONDS):
         started, deadline = machine.activity(), time.monotonic() + seconds
         senders = [threads.submit(send, load) for load in loads]
         try:
@@ -83,14 +84,20 @@ def _hogs(bench_binary: Path, machine: Machine, at_most_seconds: float) -> Itera
     """They end by themselves if this process is killed. Their files have no names, and take about 1 GiB."""
     program = [sys.executable, hog.__file__, str(at_most_seconds)]
     direct = ["disk", str(machine.directory), *_DIRECT_WRITES, f"--seconds={at_most_seconds}"]
-    placed = [([cpu], program) for cpu in machine.cpus for _ in range(_BURNERS_PER_CPU)]
-    placed += [(machine.cpus, [*program, str(machine.directory)]), (machine.cpus, [str(bench_binary), *direct])]
     with contextlib.ExitStack() as stack:
-        processes = []
-        for cpus, command in placed:
+
+        def start(cpus: Sequence[int], *command: str | Path) -> subprocess.Popen[bytes]:
             affinity = ["taskset", "--cpu-list", ",".join(map(str, cpus))]
-            processes.append(stack.enter_context(subprocess.Popen([*affinity, *command], stdout=subprocess.DEVNULL)))
-            stack.callback(processes[-1].kill)
+            process = stack.enter_context(subprocess.Popen([*affinity, *command], stdout=subprocess.DEVNULL))
+            stack.callback(process.kill)
+            return process
+
+        writers = start(machine.cpus, *_URGENT, bench_binary, *direct)
+        # Its threads start when it has prepared its file.
+        tasks = Path(f"/proc/{writers.pid}/task")
+        wait_for("the direct writers", lambda: writers.poll() is not None or len(list(tasks.iterdir())) > 1)
+        processes = [writers, start(machine.cpus, *program, machine.directory)]
+        processes += [start([cpu], *program) for cpu in machine.cpus for _ in range(_BURNERS_PER_CPU)]
         yield
         if ended := [process for process in processes if process.poll() is not None]:
             raise Failure(f"{ended[0].args!r} ended early, with status {ended[0].returncode}")

@@ -14,8 +14,8 @@ pub enum StorageError {
         message: String,
     },
     #[error(
-        "{} is damaged: {detail}. Stop the node and run `klamm repair` with its settings to keep \
-         what is intact",
+        "{} is damaged: {detail}. Unless it is copied again from another replica, stop the node \
+         and run `klamm repair` with its settings to keep what is intact",
         path.display()
     )]
     Damaged { path: PathBuf, detail: String },

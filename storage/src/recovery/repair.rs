@@ -88,6 +88,12 @@ async fn rebuild(disk: &Disk, log: &mut LogState, report: &mut Vec<String>) -> R
             report.push(format!("{directory}: offsets {first} to {last} are lost"));
         }
     }
+    if log.facts.end_unknown {
+        let (directory, end) = (directory.display(), rebuilt.active().extent.end_offset);
+        report.push(format!(
+            "{directory}: any records from offset {end} on are lost, and their offsets are used again"
+        ));
+    }
 
     tidy_listed(disk, &directory, &listing, &rebuilt.segments, 0).await?;
     let extents = |log: &LogState| Vec::from_iter(log.segments.iter().map(|each| each.extent));

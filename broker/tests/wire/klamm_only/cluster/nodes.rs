@@ -71,6 +71,11 @@ impl Cluster {
 
     /// With the ports and the directory of `id`.
     pub fn spawn_as(&mut self, id: i32, node_id: i32) {
+        let process = Process::spawn(self.command("serve", id, node_id));
+        assert!(self.running.insert(id, process).is_none());
+    }
+
+    pub fn command(&self, verb: &str, id: i32, node_id: i32) -> std::process::Command {
         let voters = (1..=self.roles.len() as i32).filter(|&id| self.has_role(id, "controller"));
         let voters = Vec::from_iter(voters.map(|id| match self.lists_ids {
             true => format!("{id}@{}", self.controller(id)),
@@ -98,10 +103,10 @@ impl Cluster {
             format!("num.shards={}", 1 + id % 3),
         ];
         let mut command = klamm();
-        command.current_dir(self.directory.path()).arg("serve");
+        command.current_dir(self.directory.path()).arg(verb);
         command.args(settings.map(|setting| format!("--override={setting}")));
         command.args(self.settings.iter().map(|it| format!("--override={it}")));
-        assert!(self.running.insert(id, Process::spawn(command)).is_none());
+        command
     }
 
     #[track_caller]

@@ -93,8 +93,8 @@ impl CoreBackend for SimulatedCore {
 
     fn resolve<'a>(&'a self, host: &'a str, port: u16) -> Operation<'a, Vec<SocketAddr>> {
         Box::pin(async move {
-            let address = self.network().resolve(host).await?;
-            Ok(vec![SocketAddr::new(address, port)])
+            let addresses = self.network().resolve(host).await?.into_iter();
+            Ok(addresses.map(|it| SocketAddr::new(it, port)).collect())
         })
     }
 

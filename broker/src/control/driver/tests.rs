@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError::BrokerIdNotRegistered;
 use klamm_controller::{Command, Identity, QuorumStatus, Reply};
 use klamm_runtime::Core;
 use klamm_settings::BrokerSettings;
-use klamm_sim_machine::{Crash, Effect, Kind, Machine, Simulation};
+use klamm_sim_machine::{Crash, Effect, Kind, Machine, Resolution, Simulation};
 use klamm_storage::{LogDirectory, StoreOptions};
 
 use crate::control::{ControlError, Quorum};
@@ -207,6 +207,23 @@ fn a_node_with_another_cluster_id_stays_out() {
     assert_eq!(cluster.identity(OBSERVER), None);
     let seen = cluster.seen[0].borrow();
     assert_eq!(seen.status.as_ref().unwrap().observers, []);
+}
+
+#[test]
+fn one_name_for_several_controllers_makes_no_second_cluster() {
+    let cluster = Cluster::new(1);
+    let addresses = [0, 1].map(|node| cluster.machines[node].address());
+    (cluster.simulation).set_name("all", Resolution::Addresses(addresses));
+    let settings = [
+        ("log.dirs", "/other"),
+        ("controller.quorum.bootstrap.servers", "all:9093"),
+    ];
+    cluster.machines[0].crash(Crash::Kill);
+    cluster.start(0, &settings);
+    cluster.seen[0].borrow_mut().command = Some(Command::DeleteTopics(Vec::new()));
+    assert!(!cluster.confirms_within(0, 5 * SECOND));
+    cluster.machines[1].crash(Crash::Kill);
+    assert!(cluster.confirms_within(0, 5 * SECOND));
 }
 
 #[test]

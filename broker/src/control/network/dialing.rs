@@ -37,7 +37,12 @@ pub async fn keep_dialed(shared: Rc<Shared>, position: usize, voter: Voter, is_o
     let (core, address) = (&shared.core, format!("{}:{}", voter.host, voter.port));
     let (mut pause, mut last_complaint) = (FIRST_PAUSE, String::new());
     loop {
-        let trouble = match greet(&shared, &voter).await {
+        let mut greeted = greet(&shared, &voter).await;
+        if is_only && (greeted.as_ref()).is_ok_and(|it| it.hello.identity == shared.hello.identity)
+        {
+            greeted = check_other_addresses(&shared, &voter).await.and(greeted);
+        }
+        let trouble = match greeted {
             Ok(peer) if peer.hello.identity == shared.hello.identity => {
                 shared.tell_own(position);
                 if is_only {
@@ -119,6 +124,27 @@ async fn hang_up_if_misled(shared: &Shared, voter: &Voter, node: i32, socket: So
             );
         }
     }
+}
+
+/// Under one name for all controllers, each that reached itself would found a cluster of its own.
+async fn check_other_addresses(shared: &Shared, voter: &Voter) -> Result<(), Trouble> {
+    for address in shared.core.resolve(&voter.host, voter.port).await? {
+        let single = Voter {
+            host: address.ip().to_string(),
+            ..voter.clone()
+        };
+        match greet(shared, &single).await {
+            Ok(peer) if peer.hello.identity == shared.hello.identity => {}
+            Err(Trouble::Io(_)) => {}
+            Ok(_) | Err(Trouble::Unwelcome(_)) => {
+                return Err(Trouble::Unwelcome(format!(
+                    "the name leads to this node and to another at {address}; list each controller \
+                     under a name of its own"
+                )));
+            }
+        }
+    }
+    Ok(())
 }
 
 async fn greet(shared: &Shared, voter: &Voter) -> Result<Peer, Trouble> {

@@ -13,6 +13,7 @@ const RESOLVER_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resolution {
     Address(IpAddr),
+    Addresses([IpAddr; 2]),
     NotFound,
     /// An error, after some seconds.
     Silence,
@@ -24,10 +25,11 @@ impl Network {
         self.names.borrow_mut().insert(name.to_owned(), resolution)
     }
 
-    pub async fn resolve(&self, host: &str) -> io::Result<IpAddr> {
+    pub async fn resolve(&self, host: &str) -> io::Result<Vec<IpAddr>> {
         let known = self.names.borrow().get(host).copied();
         match known.or_else(|| host.parse().ok().map(Resolution::Address)) {
-            Some(Resolution::Address(address)) => Ok(address),
+            Some(Resolution::Address(address)) => Ok(vec![address]),
+            Some(Resolution::Addresses(addresses)) => Ok(addresses.into()),
             Some(Resolution::NotFound) | None => Err(ErrorKind::NotFound.into()),
             Some(Resolution::Silence) => {
                 let deadline = self.scheduler.now() + RESOLVER_TIMEOUT;

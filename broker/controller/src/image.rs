@@ -229,12 +229,14 @@ impl Topic {
 
 impl Partition {
     /// Whether the election waits for this replica to report where its log ends. The last leader
-    /// goes first, since the others leave out what they have in contradiction to it.
-    pub fn awaits_log_end_of(&self, broker: i32) -> bool {
+    /// goes first, since the others leave out what they have in contradiction to it. One
+    /// that was damaged when it told does so again once it is sound.
+    pub fn awaits_log_end_of(&self, broker: i32, is_damaged: bool) -> bool {
+        let has_recovered = !is_damaged && self.damaged.contains(&broker);
         self.isr.is_empty()
             && self.elr.is_empty()
             && self.replicas.contains(&broker)
-            && self.log_end_of(broker).is_none()
+            && (self.log_end_of(broker).is_none() || has_recovered)
             && (self.last_known_leader)
                 .is_none_or(|last| last == broker || self.log_end_of(last).is_some())
     }

@@ -174,7 +174,9 @@ impl Seen {
                 if let Some(earlier) = earlier {
                     self.count_changes(earlier, partition);
                     let id = (topic.id, index);
-                    if is_led_by_outsider(earlier, partition)
+                    let epoch_in = |image: &Image| Some(image.broker(partition.leader)?.epoch);
+                    let has_restarted = before.and_then(epoch_in) != epoch_in(image);
+                    if may_be_unclean(earlier, partition, has_restarted)
                         && (topic.overrides.contains_key(UNCLEAN) || self.risked.contains(&id))
                     {
                         self.forfeits.insert(id, partition.leader_epoch);
@@ -234,7 +236,8 @@ impl Seen {
     }
 }
 
-fn is_led_by_outsider(old: &Partition, new: &Partition) -> bool {
+/// A leader that has restarted may have lost its claim and been elected in one commit.
+fn may_be_unclean(old: &Partition, new: &Partition, has_restarted: bool) -> bool {
     let was_trusted = old.isr.contains(&new.leader) || old.elr.contains(&new.leader);
-    new.leader != NO_LEADER && !was_trusted
+    new.leader != NO_LEADER && (!was_trusted || has_restarted)
 }

@@ -142,10 +142,14 @@ impl Decision<'_> {
                     end,
                     is_damaged,
                 } => {
-                    if leader_epoch == partition.leader_epoch && partition.awaits_log_end_of(broker)
+                    if leader_epoch == partition.leader_epoch
+                        && partition.awaits_log_end_of(broker, is_damaged)
                     {
                         partition.set_damaged(broker, is_damaged);
-                        partition.log_ends.push((broker, end));
+                        if !partition.has_lost_log_of(broker) {
+                            partition.forget_log_end(broker);
+                            partition.log_ends.push((broker, end));
+                        }
                     }
                 }
             }

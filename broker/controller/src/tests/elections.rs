@@ -51,7 +51,7 @@ fn with_none_eligible() -> Cluster {
 fn with_none_eligible_the_latest_and_longest_log_leads_once_all_have_told() {
     let mut cluster = with_none_eligible();
     assert_eq!(cluster.partition().last_known_leader, Some(3));
-    assert!(!cluster.partition().awaits_log_end_of(1));
+    assert!(!cluster.partition().awaits_log_end_of(1, false));
     cluster.must(cluster.log_end(3, 5, 10));
     cluster.must(cluster.log_end(2, 5, 20));
     cluster.fence(&[2]);
@@ -98,6 +98,24 @@ fn a_damaged_log_holds_the_election_up_only_if_it_may_be_the_longest() {
         cluster.run(elect(Election::Unclean)).unwrap();
         assert_eq!(cluster.partition().leader, 2);
     }
+}
+
+#[test]
+fn a_replica_that_told_while_its_log_could_not_be_created_tells_again() {
+    let mut cluster = Cluster::with_partition(&[1]);
+    cluster.must(cluster.report(1, Condition::Damaged));
+    let damaged = Condition::EndsAt {
+        leader_epoch: cluster.partition().leader_epoch,
+        end: LogEnd {
+            last_epoch: -1,
+            offset: 0,
+        },
+        is_damaged: true,
+    };
+    cluster.must(cluster.report(1, damaged));
+    assert!(!cluster.partition().awaits_log_end_of(1, true));
+    cluster.must(cluster.log_end(1, -1, 0));
+    assert_eq!(cluster.partition().leader, 1);
 }
 
 /// A restart on the disk with this number, which has the partition's log or not.

@@ -86,7 +86,7 @@ impl Model {
                 let change = self.cluster.isr_change(&isr);
                 (self.on_their_way).push(self.cluster.alter_isr(leader, change));
             }
-            Step::TellLogEnd(broker) if partition.awaits_log_end_of(broker) => {
+            Step::TellLogEnd(broker) if partition.awaits_log_end_of(broker, false) => {
                 let log = self.log(broker).clone();
                 let last_epoch = log.last().map_or(-1, |epoch| *epoch);
                 let report = self.cluster.log_end(broker, last_epoch, log.len() as i64);

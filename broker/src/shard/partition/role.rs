@@ -137,7 +137,7 @@ impl Partition {
         let is_growing = |log: &Log| log.durable_offset() != log.end_offset();
         let condition = if is_damaged && !self.is_failure_reported.get() {
             Condition::Damaged
-        } else if assignment.awaits_log_end_of(shard.settings.node_id)
+        } else if assignment.awaits_log_end_of(shard.settings.node_id, is_damaged)
             && !self.sound_log().is_some_and(is_growing)
         {
             Condition::EndsAt {

@@ -62,8 +62,9 @@ fn decides_to_elect(
         return true;
     }
     // With one disk damaged the others have all that was acknowledged, so no loss is accepted.
-    let mut sound = replicas.iter().filter(|id| !partition.damaged.contains(id));
-    have_all_told && sound.all(|id| partition.log_end_of(*id) < longest)
+    let sound = replicas.iter().filter(|id| !partition.damaged.contains(id));
+    let longest_sound = sound.filter_map(|id| partition.log_end_of(*id)).max();
+    have_all_told && longest_sound.is_some() && longest_sound < longest
 }
 
 async fn elect(client: &mut Client, topic: &Topic, index: i32) -> Step {

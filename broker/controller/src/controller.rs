@@ -43,8 +43,8 @@ struct Leadership<Caller> {
 
 /// A decided command that has had no effect yet. Dropping it is refusing the command.
 pub struct Proposal {
-    /// The offset of the image that it was decided on.
-    basis: u64,
+    /// What it leaves, still at the offset of the image that it was decided on.
+    image: Image,
     /// Empty if the command changes nothing.
     data: Vec<u8>,
     reply: Outcome<Reply>,
@@ -123,7 +123,7 @@ impl<Caller> Controller<Caller> {
     /// A change of nothing, whose commit proves that no other controller has taken over.
     pub fn barrier(&self) -> Outcome<Proposal> {
         Ok(Proposal {
-            basis: self.newest()?.offset(),
+            image: self.newest()?.clone(),
             data: match self.quorum.voters().len() {
                 1 => Vec::new(),
                 _ => format::encode_records(Vec::new()),
@@ -136,35 +136,30 @@ impl<Caller> Controller<Caller> {
     /// this node is not active: a refusal is a proposal too, since it may rest on stale metadata.
     pub fn decide(&self, command: Command, random: &mut dyn FnMut() -> u64) -> Outcome<Proposal> {
         let newest = self.newest()?;
-        let decision = Decision::new(newest.clone(), &self.settings, random);
+        let mut decision = Decision::new(newest.clone(), &self.settings, random);
         let is_heartbeat = matches!(command, Command::Heartbeat(_));
         let (records, reply) = match decision.run(command) {
             Ok((records, reply)) => (records, Ok(reply)),
             Err(refusal) => (Vec::new(), Err(refusal)),
         };
-        let data = match records.is_empty() {
-            true if is_heartbeat && reply.is_ok() => Vec::new(),
+        let (image, data) = match records.is_empty() {
+            true if is_heartbeat && reply.is_ok() => (newest.clone(), Vec::new()),
             // A controller that has been replaced without knowing it would answer from the past.
-            true => self.barrier()?.data,
-            false => format::encode_records(records),
+            true => (newest.clone(), self.barrier()?.data),
+            false => (decision.into_image(), format::encode_records(records)),
         };
-        Ok(Proposal {
-            basis: newest.offset(),
-            data,
-            reply,
-        })
+        Ok(Proposal { image, data, reply })
     }
 
     /// Carries out the proposal that was decided last. Its reply comes in a later [`Commit`].
     pub fn propose(&mut self, proposal: Proposal, caller: Caller) {
         let leadership = (self.leadership.as_mut())
-            .filter(|leadership| leadership.newest.offset() == proposal.basis)
+            .filter(|leadership| leadership.newest.offset() == proposal.image.offset())
             .expect("nothing happened since the proposal was decided");
         let newest = &mut leadership.newest;
         if !proposal.data.is_empty() {
-            let offset = self.quorum.propose(proposal.data.clone());
-            (newest.replay_entry(offset, &proposal.data, &mut Touched::default()))
-                .expect("records replay on the image that they were decided on");
+            *newest = proposal.image;
+            Arc::make_mut(&mut newest.0).offset = self.quorum.propose(proposal.data);
         }
         (leadership.waiting).push_back((newest.offset(), caller, proposal.reply));
     }

@@ -134,11 +134,14 @@ impl State {
                 }
             }
             Record::Partitions { topic, partitions } => {
-                let mut topic = self.take_topic(topic, touched)?;
+                // In place, since fencing a broker does this to most topics.
+                let mut topic = Topic::clone(self.known_topic(topic)?);
+                self.partition_count -= topic.partitions.len();
                 for (index, partition) in partitions {
                     self.put_partition(&mut topic, index as usize, partition.into())?;
                 }
-                self.insert_topic(topic)?;
+                touched.topics.insert(topic.id);
+                self.put_topic(topic);
             }
             Record::Overrides {
                 resource,
@@ -152,7 +155,7 @@ impl State {
         Ok(())
     }
 
-    /// Replaces a partition of a topic that has been taken out, or adds its next.
+    /// Replaces a partition of a topic that is to be put in, or adds its next.
     fn put_partition(
         &mut self,
         topic: &mut Topic,
@@ -191,22 +194,31 @@ impl State {
             return Err(Corrupt::new(format!("topic {:?} exists twice", topic.name)));
         }
         self.checksum += topic_checksum(&topic);
-        self.partition_count += topic.partitions.len();
         self.override_bytes += override_bytes(&topic.overrides);
         if let Some(key) = names::collision_key(&topic.name) {
             self.punctuated_names.insert(key, Arc::clone(&topic.name));
         }
+        self.put_topic(topic);
+        Ok(())
+    }
+
+    fn put_topic(&mut self, topic: Topic) {
+        self.partition_count += topic.partitions.len();
         let topic = Arc::new(topic);
         self.topics_by_id.insert(topic.id, Arc::clone(&topic));
         self.topics_by_name.insert(Arc::clone(&topic.name), topic);
-        Ok(())
+    }
+
+    fn known_topic(&self, id: [u8; 16]) -> Result<&Arc<Topic>, Corrupt> {
+        let id = Uuid::from_bytes(id);
+        let unknown = || Corrupt::new(format!("there is no topic with id {id}"));
+        self.topics_by_id.get(&id).ok_or_else(unknown)
     }
 
     /// Removes a topic, for good or to insert it again changed.
     fn take_topic(&mut self, id: [u8; 16], touched: &mut Touched) -> Result<Topic, Corrupt> {
-        let id = Uuid::from_bytes(id);
-        let topic = (self.topics_by_id.remove(&id))
-            .ok_or_else(|| Corrupt::new(format!("there is no topic with id {id}")))?;
+        let topic = Arc::clone(self.known_topic(id)?);
+        self.topics_by_id.remove(&topic.id);
         self.topics_by_name.remove(&topic.name);
         if let Some(key) = names::collision_key(&topic.name) {
             self.punctuated_names.remove(&key);
@@ -214,7 +226,7 @@ impl State {
         self.checksum -= topic_checksum(&topic);
         self.partition_count -= topic.partitions.len();
         self.override_bytes -= override_bytes(&topic.overrides);
-        touched.topics.insert(id);
+        touched.topics.insert(topic.id);
         Ok(Arc::unwrap_or_clone(topic))
     }
 

@@ -20,6 +20,8 @@ use crate::{Command, Image, Outcome, Reply};
 pub const MAX_PARTITIONS_PER_COMMAND: usize = 10_000;
 /// How many partitions the cluster may have for each of its brokers.
 pub const MAX_PARTITIONS_PER_BROKER: usize = 200_000;
+/// And in all. That keeps a snapshot within one message, whatever the topics' names.
+pub const MAX_PARTITIONS: usize = 1_000_000;
 /// The most that all overrides' names and values may add up to.
 pub const MAX_OVERRIDE_BYTES: usize = 64 << 20;
 
@@ -46,7 +48,7 @@ impl<'a> Decision<'a> {
     }
 
     /// An error refuses the whole command.
-    pub fn run(mut self, command: Command) -> Outcome<(Vec<Record>, Reply)> {
+    pub fn run(&mut self, command: Command) -> Outcome<(Vec<Record>, Reply)> {
         let (reply, validate_only) = match command {
             Command::CreateTopics {
                 topics,
@@ -105,7 +107,12 @@ impl<'a> Decision<'a> {
         if validate_only {
             self.records.clear();
         }
-        Ok((self.records, reply))
+        Ok((std::mem::take(&mut self.records), reply))
+    }
+
+    /// With the records of [`Self::run`] replayed, if it gave any.
+    pub fn into_image(self) -> Image {
+        self.image
     }
 
     fn record(&mut self, record: Record) {

@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError::{
 use uuid::Uuid;
 
 use super::placement::{self, bad_assignment};
-use super::{Decision, MAX_PARTITIONS_PER_BROKER, MAX_PARTITIONS_PER_COMMAND};
+use super::{Decision, MAX_PARTITIONS, MAX_PARTITIONS_PER_BROKER, MAX_PARTITIONS_PER_COMMAND};
 use crate::format::v1::{Partition, Record};
 use crate::records::to_pairs;
 use crate::{
@@ -205,7 +205,7 @@ impl Decision<'_> {
     }
 
     fn check_cluster_size(&self, added: usize) -> Outcome<()> {
-        let limit = MAX_PARTITIONS_PER_BROKER * self.image.0.brokers.len();
+        let limit = MAX_PARTITIONS.min(MAX_PARTITIONS_PER_BROKER * self.image.0.brokers.len());
         if self.image.partition_count() + added > limit {
             let message = format!("This cluster can hold at most {limit} partitions.");
             return Err(Refusal::new(PolicyViolation, message));

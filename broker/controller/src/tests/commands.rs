@@ -151,7 +151,7 @@ fn the_cluster_has_a_limit_on_overrides() {
     let settings = BrokerSettings::from_pairs([("node.id", "1")]).unwrap();
     let decide = |command| {
         let random = &mut || 99;
-        let decision = decide::Decision::new(nearly_full.clone(), &settings, random);
+        let mut decision = decide::Decision::new(nearly_full.clone(), &settings, random);
         error(decision.run(command).map(|(_, reply)| reply))
     };
     for (value, expected) in [("1", None), ("10", Some(PolicyViolation))] {

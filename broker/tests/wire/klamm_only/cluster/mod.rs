@@ -2,6 +2,7 @@
 
 mod command;
 mod damage;
+mod divergence;
 mod listings;
 mod mistakes;
 mod nodes;

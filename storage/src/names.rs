@@ -12,6 +12,8 @@ const MAX_NAME_BYTES: usize = 255;
 pub(crate) const DELETED_SUFFIX: &str = "-delete";
 pub(crate) const STRAY_SUFFIX: &str = "-stray";
 pub(crate) const TEMPORARY_SUFFIX: &str = ".tmp";
+/// Says that a log directory may have had logs that no store knows of any more.
+pub(crate) const INCOMPLETE_FILE: &str = "klamm.incomplete";
 pub(crate) const TOPIC_ID_FILE: &str = "partition.metadata";
 /// What that file holds before the id.
 pub(crate) const TOPIC_ID_PREFIX: &str = "version: 0\ntopic_id: ";

@@ -38,6 +38,8 @@ pub struct Registration {
     pub features: Vec<FeatureRange>,
     /// The logs that it has. A replica without one has lost records, so saying nothing is safe.
     pub logs: Vec<(PartitionId, LogHealth)>,
+    /// Damage may have taken others, as a lost directory would.
+    pub may_lack_logs: bool,
 }
 
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,7 +19,7 @@ use super::client::refusal;
 use super::heartbeats::Heartbeats;
 use super::lease::Lease;
 use super::link::{self, Hub};
-use super::roll_call::{Holding, Respondent};
+use super::roll_call::{Holdings, Respondent};
 use super::{Commits, Quorum, ShardLink};
 
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(5);
@@ -190,7 +190,7 @@ impl Membership {
         let returned: BTreeSet<usize> = (0..directories.len())
             .filter(|&at| before.is_some_and(|before| !before.contains(&directories[at])))
             .collect();
-        let logs = holdings.iter().map(|log| match log.health {
+        let logs = holdings.logs.iter().map(|log| match log.health {
             LogHealth::Damaged => (log.partition, log.health),
             _ if returned.contains(&log.directory) => (log.partition, LogHealth::Returned),
             health => (log.partition, health),
@@ -204,16 +204,20 @@ impl Membership {
             metadata_directory: quorum.identity().directory_id,
             features: supported_features(),
             logs: logs.collect(),
+            may_lack_logs: holdings.is_incomplete,
         }
     }
 
     /// Never returns if a shard has ended, which takes the node with it.
-    async fn holdings(&self) -> Vec<Holding> {
+    async fn holdings(&self) -> Holdings {
         let asked: Vec<_> = (self.shards.borrow().iter().map(Respondent::holdings)).collect();
-        let mut all = Vec::new();
+        let mut all = Holdings::default();
         for holdings in asked {
             match holdings.await {
-                Some(holdings) => all.extend(holdings),
+                Some(holdings) => {
+                    all.logs.extend(holdings.logs);
+                    all.is_incomplete |= holdings.is_incomplete;
+                }
                 None => std::future::pending().await,
             }
         }

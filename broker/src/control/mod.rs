@@ -29,4 +29,4 @@ pub use link::{ImageFeed, ShardLink};
 pub use membership::{Membership, Replaced};
 pub use monitor::Monitor;
 pub use quorum::{Commits, Quorum};
-pub use roll_call::Holding;
+pub use roll_call::{Holding, Holdings};

@@ -11,6 +11,13 @@ use klamm_runtime::{Core, oneshot};
 /// One of each kind.
 const OPEN_QUESTIONS: usize = 2;
 
+#[derive(Default)]
+pub struct Holdings {
+    pub logs: Vec<Holding>,
+    /// Damage may have taken others without a trace.
+    pub is_incomplete: bool,
+}
+
 /// One of a shard's logs.
 pub struct Holding {
     pub partition: PartitionId,
@@ -20,7 +27,7 @@ pub struct Holding {
 }
 
 enum Question {
-    Holdings(oneshot::Sender<Vec<Holding>>),
+    Holdings(oneshot::Sender<Holdings>),
     StalledFor(oneshot::Sender<Duration>),
 }
 
@@ -32,7 +39,7 @@ impl RollCall {
     /// that any of the shard's journals has been waiting for its disk.
     pub async fn answer(
         mut self,
-        holdings: impl Fn() -> Vec<Holding>,
+        holdings: impl Fn() -> Holdings,
         stalled_for: impl Fn() -> Duration,
     ) {
         while let Some(question) = self.0.receive().await {
@@ -66,7 +73,7 @@ pub(super) fn connect(core: &Core) -> (Respondent, RollCall) {
 
 impl Respondent {
     /// Waits for the shard's recovery. `None` if the shard has ended.
-    pub fn holdings(&self) -> impl Future<Output = Option<Vec<Holding>>> + use<> {
+    pub fn holdings(&self) -> impl Future<Output = Option<Holdings>> + use<> {
         let questions = self.questions.clone();
         async move {
             let (answer, holdings) = oneshot::channel();

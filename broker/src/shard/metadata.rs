@@ -56,6 +56,7 @@ impl Shard {
         let Some((image, delta)) = feed.next().await else {
             return;
         };
+        self.stores.note_holdings_reported().await;
         // These belong to topics that were deleted just before the node stopped.
         let strays = self.stores.take_strays(|name| {
             let topic = image.topic_by_id(name.topic_id);

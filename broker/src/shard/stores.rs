@@ -13,7 +13,7 @@ use klamm_storage::{Log, LogConfig, LogDirectory, LogName, StorageError, Store};
 use uuid::Uuid;
 
 use super::{Partition, Shard};
-use crate::control::Holding;
+use crate::control::{Holding, Holdings};
 
 struct Directory {
     store: Store,
@@ -147,7 +147,7 @@ impl Stores {
         }
     }
 
-    pub fn holdings(&self) -> Vec<Holding> {
+    pub fn holdings(&self) -> Holdings {
         let directories = self.directories.iter().enumerate();
         let logs =
             directories.flat_map(|(at, it)| it.store.logs().into_iter().map(move |log| (at, log)));
@@ -160,7 +160,18 @@ impl Stores {
                 None => LogHealth::Intact,
             },
         });
-        holdings.collect()
+        Holdings {
+            logs: holdings.collect(),
+            is_incomplete: self.directories.iter().any(|it| it.store.may_lack_logs()),
+        }
+    }
+
+    /// For when the broker has registered with its [`Self::holdings`].
+    pub async fn note_holdings_reported(&self) {
+        for directory in &self.directories {
+            // The store has logged a failure, and the next start says the same again.
+            drop(directory.store.note_lack_reported().await);
+        }
     }
 
     pub fn stalled_for(&self) -> Duration {

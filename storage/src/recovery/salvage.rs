@@ -5,17 +5,18 @@ use std::path::PathBuf;
 
 use klamm_protocol::id;
 
-use super::recover_from;
+use super::{recover_from, set_aside};
 use crate::checkpoint_file::Checkpoint;
 use crate::disk::Disk;
 use crate::error::{Result, StorageError};
 use crate::log_state::LogState;
 use crate::names::{
-    LogName, StoreFiles, TOPIC_ID_FILE, TOPIC_ID_PREFIX, parse_directory_name, shard_of,
+    INCOMPLETE_FILE, LogName, STRAY_SUFFIX, StoreFiles, TOPIC_ID_FILE, TOPIC_ID_PREFIX,
+    parse_directory_name, shard_of,
 };
 
 /// Recovers one store of `shards` as far as it goes. If it is damaged, gives the file and what is
-/// wrong with it; any of its logs may then have lost records.
+/// wrong with it; any of its logs may then have lost records, and some may not be found at all.
 pub(super) async fn salvage(
     disk: &Disk,
     files: StoreFiles,
@@ -34,6 +35,8 @@ pub(super) async fn salvage(
         Err(error) => note(error).map(|()| Vec::new())?,
     };
     if damage.is_some() {
+        disk.create(&disk.root.join(INCOMPLETE_FILE), false).await?;
+        disk.sync_directory(&disk.root).await?;
         adopt_directories(disk, files.shard, shards, &mut logs).await?;
         logs.iter_mut().for_each(|log| log.facts.suspect = true);
     }
@@ -66,15 +69,21 @@ async fn adopt_directories(
             .read_file(&disk.root.join(&entry.name).join(TOPIC_ID_FILE))
             .await?;
         let text = String::from_utf8_lossy(contents.as_deref().unwrap_or_default());
-        // A directory without an id is left as it is, to be set aside if its name is needed.
-        if let Some(topic_id) = text.strip_prefix(TOPIC_ID_PREFIX).and_then(id::from_text) {
+        let topic_id = text.strip_prefix(TOPIC_ID_PREFIX).and_then(id::from_text);
+        let name = LogName {
+            topic: topic.to_owned(),
+            partition,
+            topic_id: topic_id.unwrap_or_default(),
+        };
+        if topic_id.is_some() {
             last_id += 1;
-            let name = LogName {
-                topic: topic.to_owned(),
-                partition,
-                topic_id,
-            };
             logs.push(LogState::empty(last_id, name, disk.core.wall_clock_ms()));
+        } else {
+            let stray = set_aside(disk, &name, STRAY_SUFFIX).await?;
+            tracing::warn!(
+                "{} does not say which topic it is of; it is now {stray:?}",
+                entry.name
+            );
         }
     }
     Ok(())

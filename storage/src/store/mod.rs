@@ -24,7 +24,7 @@ use crate::disk::Disk;
 use crate::error::{Result, StorageError};
 use crate::journal::{Journal, JournalKind, ReplayStart};
 use crate::log::Log;
-use crate::names::{LogName, StoreFiles};
+use crate::names::{INCOMPLETE_FILE, LogName, StoreFiles};
 use crate::options::{LogConfig, StoreOptions};
 use crate::recovery::{self, CONCURRENT_LOGS};
 use crate::rope::Gauge;
@@ -98,6 +98,7 @@ pub(crate) struct Shared {
     directories_made: Cell<u64>,
     directories_linked: Cell<u64>,
     closing: Cell<bool>,
+    may_lack_logs: Cell<bool>,
     /// Holds the lock for as long as any task could touch a file.
     _directory: LogDirectory,
 }
@@ -111,6 +112,8 @@ impl Store {
         let (options, files) = (directory.options().clone(), directory.files(shard));
         let disk = Disk::new(core, directory.path(), options.direct, directory.space());
         let logs = recovery::recover(&disk, files, directory.shards(), &options).await?;
+        let marker = disk.root.join(INCOMPLETE_FILE);
+        let may_lack_logs = Cell::new(disk.read_file(&marker).await?.is_some());
 
         let nonce = core.random();
         let journal = |kind| Journal::new(kind, files, nonce, options.journal_file_bytes);
@@ -155,6 +158,7 @@ impl Store {
             directories_made: Cell::new(0),
             directories_linked: Cell::new(0),
             closing: Cell::new(false),
+            may_lack_logs,
             _directory: directory.clone(),
         });
         for state in checkpoint.logs {
@@ -168,6 +172,20 @@ impl Store {
         shared.start_upkeep();
         shared.start(Shared::make_checkpoints);
         Ok(Self(shared))
+    }
+
+    /// Whether damage to a checkpoint or a journal may have taken whole logs. This lasts, over
+    /// restarts too, until [`Self::note_lack_reported`].
+    pub fn may_lack_logs(&self) -> bool {
+        self.0.may_lack_logs.get()
+    }
+
+    pub async fn note_lack_reported(&self) -> Result<()> {
+        let disk = self.0.disk();
+        match self.0.may_lack_logs.take() {
+            true => disk.remove_file(&disk.root.join(INCOMPLETE_FILE)).await,
+            false => Ok(()),
+        }
     }
 
     /// All logs, oldest first. Recovered ones have the default settings until they are configured.

@@ -69,7 +69,7 @@ impl Decision<'_> {
             partition.set_damaged(id, health == Some(LogHealth::Damaged));
             let was_lost = partition.has_lost_log_of(id);
             let is_lost = match health {
-                None => was_lost || has_lost_directory,
+                None => was_lost || has_lost_directory || registration.may_lack_logs,
                 // If the partition has been led meanwhile, that was from the directory that is gone.
                 Some(LogHealth::Returned) => {
                     !was_lost && has_lost_directory && partition.replicas.len() == 1

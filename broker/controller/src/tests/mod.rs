@@ -121,6 +121,7 @@ fn registration(id: i32, incarnation: u128) -> Registration {
         metadata_directory: IDENTITY.directory_id,
         features: supported_features(),
         logs: Vec::new(),
+        may_lack_logs: false,
     }
 }
 

@@ -100,7 +100,7 @@ fn a_shard_is_stuck_for_as_many_rounds_as_it_has_not_answered() {
     let script = async |core: Core| {
         let (mut shard, roll_call) = roll_call::connect(&core);
         let silent = [(); 3].map(|()| shard.stuck_for(SESSION) / 2);
-        core.spawn(roll_call.answer(Vec::new, || Duration::ZERO));
+        core.spawn(roll_call.answer(Holdings::default, || Duration::ZERO));
         core.sleep(SESSION).await;
         (silent.map(|it| it.as_secs()), shard.stuck_for(SESSION))
     };

@@ -57,7 +57,7 @@ impl Node {
         let mut links = links.into_iter().map(|link| {
             let (client, feed, roll_call) = link.attach(core);
             let stalled_for = Rc::clone(&disk_stalled_for);
-            core.spawn(roll_call.answer(Vec::new, move || stalled_for.get()));
+            core.spawn(roll_call.answer(Holdings::default, move || stalled_for.get()));
             (client, feed)
         });
         let ((client, mut first), (_, mut second)) = (links.next().unwrap(), links.next().unwrap());

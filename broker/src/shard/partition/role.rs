@@ -48,8 +48,8 @@ impl Partition {
         let is_lost = |it: &Assignment| it.replicas.iter().all(|id| it.has_lost_log_of(*id));
         if is_lost(assignment) && !earlier.as_ref().is_some_and(is_lost) {
             tracing::error!(
-                "{} is offline: each of its replicas was in a log directory that is gone. Bring one \
-                 back, or give its records up with `kafka-leader-election --election-type unclean`",
+                "{} is offline: every replica has lost its log. Bring its log directory back, or \
+                 give its records up with `kafka-leader-election --election-type unclean`",
                 self.name()
             );
         }

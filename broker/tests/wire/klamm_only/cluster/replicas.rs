@@ -229,3 +229,15 @@ fn a_sole_replica_whose_disk_is_gone_is_offline_until_it_is_back_or_given_up() {
     );
     assert_eq!(cluster.connect(3).end_offset(&topic, 0), Ok(0));
 }
+
+#[test]
+fn a_sole_replica_that_went_with_a_checkpoint_does_not_start_again_empty() {
+    let mut cluster = Cluster::start(&COMBINED);
+    Writer::new(&cluster, &[3]).write(&cluster);
+    cluster.stop(3);
+    let disk = cluster.log_directory(3);
+    std::fs::write(disk.join("klamm-1-shard0.checkpoint"), "damage").unwrap();
+    std::fs::remove_file(disk.join("orders-0/partition.metadata")).unwrap();
+    cluster.start_nodes(&[3]);
+    cluster.wait_for_words(3, "orders-0 is offline: every replica has lost its log");
+}

@@ -17,6 +17,7 @@ const BUDGET_PARTS: usize = 4;
 const STORES_SHARE: usize = 2;
 /// This part is for journals, pipes and files that are opened for one use.
 const SPARE_SHARE: usize = 4;
+const LOGS_PER_STEP: usize = 256;
 
 /// What a node may use.
 #[derive(Clone, Debug)]
@@ -26,6 +27,8 @@ pub struct Resources {
     /// Each shard's memory for requests and replies.
     pub request_bytes: usize,
     pub max_connections: usize,
+    /// How many logs a cluster's shard creates or deletes before it looks for newer metadata.
+    pub logs_per_step: usize,
     /// For each shard's store in each log directory.
     pub store: StoreOptions,
     /// Each shard adds the budgeted memory that it holds when it is told to stop. An idle node
@@ -64,6 +67,7 @@ impl Resources {
             shard_cpus,
             request_bytes: part_bytes / shards,
             max_connections: settings.max_connections.min(for_sockets),
+            logs_per_step: LOGS_PER_STEP,
             store,
             held_at_stop_bytes: Arc::default(),
             monitor: None,

@@ -44,6 +44,7 @@ impl Shards {
                 settings: Arc::clone(settings),
                 directories: directories.to_vec(),
                 budget_bytes: resources.request_bytes,
+                logs_per_step: resources.logs_per_step,
                 held_at_stop_bytes: Arc::clone(&resources.held_at_stop_bytes),
                 wiring,
                 link,

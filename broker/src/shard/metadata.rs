@@ -1,15 +1,16 @@
 //! Brings a shard's logs and topic table in line with each image of the cluster's metadata.
 //!
-//! An image is shown to clients only when every shard has applied it. Otherwise a producer could
-//! learn of a partition whose owner refuses its first batch and then takes its second.
+//! An image is shown to clients only when every shard has applied it. In a cluster, logs are created
+//! and deleted in steps, with newer images applied in between, so that a large topic holds up no
+//! change of leader.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use klamm_controller::{Delta, Image, PartitionId};
 use klamm_runtime::local::Signal;
 use klamm_settings::{Layers, TopicSettings};
@@ -33,16 +34,30 @@ pub struct Metadata {
     pub(super) progress: Signal,
     /// Topics with a log that could not be created.
     incomplete: RefCell<BTreeSet<Uuid>>,
+    logs_per_step: usize,
+    /// How many more the present step may create.
+    allowance: Cell<usize>,
+    /// Left for later steps: logs to delete, and then topics with logs to create.
+    doomed: RefCell<Vec<Log>>,
+    postponed: RefCell<BTreeSet<Uuid>>,
 }
 
 impl Metadata {
-    pub fn new(shards: usize) -> Self {
+    pub fn new(shards: usize, logs_per_step: usize) -> Self {
         Self {
             image: RefCell::default(),
             applied: RefCell::new(vec![None; shards]),
             progress: Signal::default(),
             incomplete: RefCell::default(),
+            logs_per_step,
+            allowance: Cell::new(0),
+            doomed: RefCell::default(),
+            postponed: RefCell::default(),
         }
+    }
+
+    fn has_steps_left(&self) -> bool {
+        !self.doomed.borrow().is_empty() || !self.postponed.borrow().is_empty()
     }
 }
 
@@ -71,17 +86,39 @@ impl Shard {
         }
     }
 
-    /// Meanwhile, tries again to create the logs that are missing.
+    /// Meanwhile, takes the steps that are left, and tries again to create the logs that failed.
     async fn next_image(self: &Rc<Self>, feed: &mut ImageFeed) -> Option<(Image, Delta)> {
-        while !self.metadata.incomplete.borrow().is_empty() {
-            if let Some(next) = self.core.timeout(CREATE_AGAIN_AFTER, feed.next()).await {
+        loop {
+            let (next, waiting) = if self.metadata.has_steps_left() {
+                (feed.next().now_or_never(), &self.metadata.postponed)
+            } else if !self.metadata.incomplete.borrow().is_empty() {
+                let next = self.core.timeout(CREATE_AGAIN_AFTER, feed.next());
+                (next.await, &self.metadata.incomplete)
+            } else {
+                return feed.next().await;
+            };
+            if let Some(next) = next {
                 return next;
             }
-            let (image, ids) = (self.image(), self.metadata.incomplete.take());
-            let topics = ids.into_iter().filter_map(|id| image.topic_by_id(id));
-            self.update_topics(&image, topics).await;
+            let image = self.image();
+            self.begin_step(&image).await;
+            let ids = waiting.take().into_iter();
+            (self.update_topics(&image, ids.filter_map(|id| image.topic_by_id(id)))).await;
         }
-        feed.next().await
+    }
+
+    /// Deletions come first, since a new log may need the directory of an old one. The first image
+    /// claims every recovered log, and a lone node has no other leader to make way for.
+    async fn begin_step(&self, image: &Image) {
+        let is_first = self.metadata.applied.borrow()[self.index].is_none();
+        let most = match is_first || image.is_lone_node() {
+            true => usize::MAX,
+            false => self.metadata.logs_per_step,
+        };
+        let kept = self.metadata.doomed.borrow().len().saturating_sub(most);
+        let logs = self.metadata.doomed.borrow_mut().split_off(kept);
+        self.metadata.allowance.set(most - logs.len());
+        delete_logs(logs).await;
     }
 
     async fn apply(self: &Rc<Self>, image: Image, delta: &Delta) {
@@ -89,7 +126,8 @@ impl Shard {
         let reshaped = Vec::from_iter(delta.changed.iter().filter(|it| !self.change_roles(it)));
         self.replication.wake_links();
         let deleted = delta.deleted.iter().flat_map(|it| self.remove_topic(it.id));
-        delete_logs(deleted.collect()).await;
+        self.metadata.doomed.borrow_mut().extend(deleted);
+        self.begin_step(&image).await;
         if delta.broker_overrides_changed {
             self.update_topics(&image, image.topics()).await;
         } else {
@@ -211,6 +249,13 @@ impl Shard {
         let existing = self.topics().local(topic.id, index).cloned().ok();
         if let Some(partition) = existing.as_ref().filter(|it| it.log().is_some()) {
             return Place::Here(Rc::clone(partition));
+        }
+        if existing.is_none() {
+            let Some(left) = self.metadata.allowance.get().checked_sub(1) else {
+                self.metadata.postponed.borrow_mut().insert(topic.id);
+                return Place::Elsewhere;
+            };
+            self.metadata.allowance.set(left);
         }
         let name = LogName {
             topic: topic.name.to_string(),

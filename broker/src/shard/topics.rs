@@ -19,7 +19,7 @@ use super::Partition;
 pub enum Place {
     Here(Rc<Partition>),
     OnShard(usize),
-    /// This node has no replica.
+    /// This node has no replica, or has yet to create its log.
     Elsewhere,
 }
 

@@ -104,6 +104,7 @@ impl Node {
         let mut resources = Resources::new(&settings, cpus, MEMORY_BYTES, OPEN_FILES);
         resources.store = store_options(random);
         resources.request_bytes = random.pick(&[4 << 10, 128 << 10, resources.request_bytes]);
+        resources.logs_per_step = random.pick(&[1, 2, resources.logs_per_step]);
         tracing::debug!("node{} has {pairs:?} and {resources:?}", self.id);
         resources.monitor = monitor;
 

@@ -4,7 +4,7 @@ use super::nodes::{COMBINED, Cluster};
 use super::{RECORDS_PER_BATCH, Writer};
 use crate::prelude::*;
 use crate::support::{klamm, wait_for};
-use crate::{elect_leaders, fetch, produce};
+use crate::{create_topics, elect_leaders, fetch, produce};
 
 /// The values that a broker gives from `offset` on, once it has `count` of them.
 fn wait_for_records(
@@ -240,4 +240,21 @@ fn a_sole_replica_that_went_with_a_checkpoint_does_not_start_again_empty() {
     std::fs::remove_file(disk.join("orders-0/partition.metadata")).unwrap();
     cluster.start_nodes(&[3]);
     cluster.wait_for_words(3, "orders-0 is offline: every replica has lost its log");
+}
+
+#[test]
+fn a_topic_with_more_logs_than_one_step_creates_is_served_to_its_last_partition() {
+    let cluster = Cluster::start(&COMBINED);
+    let on_third = [BrokerId(3)];
+    let assignments = Vec::from_iter((0..600).map(|index| (index, &on_third[..])));
+    let request = create_topics::request(vec![create_topics::assigned("wide", &assignments)]);
+    let mut client = cluster.connect(3);
+    let topic = Topic {
+        name: "wide".to_owned(),
+        id: client.call(&request).topics[0].topic_id,
+    };
+    let offset = wait_for("the last log", || {
+        client.produce(&topic, 599, batches::of(&["record"])).ok()
+    });
+    assert_eq!(offset, 0);
 }

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import harness
-from clients import Admin, Kcat, franz_go, java_client
+from clients import Admin, Kcat, franz_go, java_client, librdkafka
+from support.traffic import Clients
 
 COMMON_SETTINGS = {"log.retention.check.interval.ms": 200}
 
@@ -132,6 +133,13 @@ def kcat():
 @pytest.fixture(scope="session")
 def clients(java, franz, kcat):
     return {"java": java, "franz": franz, "kcat": kcat}
+
+
+@pytest.fixture(scope="session")
+def all_clients(java, franz, kcat):
+    """With the current librdkafka, which only makes `Traffic`."""
+    with librdkafka() as driver:
+        yield Clients(java, driver, franz, kcat)
 
 
 @pytest.fixture(params=["java", "franz", "kcat"])

@@ -7,7 +7,6 @@ import pytest
 
 from clients import Admin
 from support import dump
-from support.load import Stored, breaches
 from support.samples import MIB
 from support.traffic import Traffic
 
@@ -17,7 +16,7 @@ PARTITIONS = 6
 def kill_repeatedly(broker, traffic, kills, generator):
     """Each kill comes when all producers are getting acknowledgements. Every third is followed by one in recovery."""
     for kill in range(kills):
-        traffic.wait_for_progress(generator)
+        traffic.wait_for_progress()
         broker.kill()
         if broker.name == "klamm":
             shards = generator.choice([n for n in range(1, 6) if n != broker.settings["num.shards"]])
@@ -30,13 +29,13 @@ def kill_repeatedly(broker, traffic, kills, generator):
 
 
 @pytest.mark.parametrize("flush_messages", [1, 1_000_000], ids=["synced", "unsynced"])
-def test_nothing_acknowledged_is_lost_doubled_or_reordered(start_broker, java, pytestconfig, tmp_path, flush_messages):
+def test_nothing_acknowledged_is_lost_doubled_or_reordered(start_broker, all_clients, pytestconfig, flush_messages):
     seed = pytestconfig.getoption("seed")
     broker = start_broker({"num.shards": 3, "log.journal.checkpoint.bytes": MIB})
     configs = {"segment.bytes": 2 * MIB, "flush.messages": flush_messages}
-    topic = Admin(java, broker).create_topic(configs, partitions=PARTITIONS)
+    topic = Admin(all_clients.java, broker).create_topic(configs, partitions=PARTITIONS)
 
-    with Traffic(broker, topic, tmp_path, seed) as traffic:
+    with Traffic(broker, topic, PARTITIONS, all_clients, seed) as traffic:
         kill_repeatedly(broker, traffic, pytestconfig.getoption("kills"), random.Random(seed))
         log = traffic.finish_and_check()
 
@@ -44,17 +43,3 @@ def test_nothing_acknowledged_is_lost_doubled_or_reordered(start_broker, java, p
     found = dump.verify(broker.log_directory / f"{topic}-{n}" for n in range(PARTITIONS)).values()
     assert [(n, offset) for n, partition in enumerate(found) for offset in partition.offsets] == sorted(log)
     print(f"{len(log)} records, {sum(record.size for record in log.values()) // MIB} MiB")
-
-
-def test_the_check_notices_each_kind_of_breach():
-    a, b = Stored("a", 1), Stored("b", 1)
-
-    def kinds(outcomes, log):
-        return [breach.split(":")[0] for breach in breaches([list(zip([a, b], outcomes, strict=True))], log)]
-
-    assert kinds([(0, 0), (0, 1)], {(0, 0): a, (0, 1): b}) == []
-    assert kinds([(0, 0), (0, 1)], {(0, 0): a}) == ["lost"]
-    assert kinds([(0, 0), (0, 2)], {(0, 0): a, (0, 1): b, (0, 2): b}) == ["doubled"]
-    assert kinds([(0, 1), (0, 0)], {(0, 0): b, (0, 1): a}) == ["reordered"]
-    assert kinds([(0, 0), (0, 2)], {(0, 0): a, (0, 2): b}) == ["gap"]
-    assert kinds([(0, 0), "OUT_OF_ORDER_SEQUENCE_NUMBER"], {(0, 0): a}) == ["refused"]

@@ -1,7 +1,7 @@
-"""Three real Kafka clients behind one interface, so that a test is written once for all of them."""
+"""Real Kafka clients behind one interface, so that a test is written once for all of them."""
 
 from .admin import Admin, topic_name
-from .driver import Driver, franz_go, java_client
+from .driver import Driver, franz_go, java_client, librdkafka
 from .interface import CODECS, EARLIEST, LATEST, Client, Outcome, Producer, ProducerOptions, Record, Refused
 from .kcat import Kcat
 
@@ -20,5 +20,6 @@ __all__ = [
     "Refused",
     "franz_go",
     "java_client",
+    "librdkafka",
     "topic_name",
 ]

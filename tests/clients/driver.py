@@ -1,13 +1,19 @@
-"""The Java client and franz-go, each as a long-lived process that takes commands.
+"""The Java client, franz-go and librdkafka, each as a long-lived process that takes commands.
 
 A command is one line of JSON, named by its field "do". The reply is one line, {"result": ...} or {"error": NAME}.
 "open", "send", "close", "consume" and "offset" mirror the methods of Client and Producer. The Java driver also takes
-the Admin calls in java/Administering.java.
+the Admin calls in java/Administering.java. librdkafka takes neither "consume" nor "offset".
+
+The Java client and librdkafka can also follow a topic meanwhile: "tail" starts that, "tailed" gives the partition,
+offset, key and size of each record since the last time, and "end_tail" stops it.
+
+`enter` is put before a client's command, to run it in a cluster's network.
 """
 
 import json
 import select
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -75,18 +81,22 @@ class Driver(Client, Producer):
         return int(self.call("offset", address=address, topic=topic, partition=partition, timestamp=timestamp))
 
 
-def java_client() -> Driver:
+def java_client(enter: Sequence[str] = ()) -> Driver:
     sources = list((_HERE / "java").glob("*.java"))
     compiler = ["javac", "-Xlint:all", "-Werror", "-proc:none", "-cp", class_path()]
     classes = cached("java-driver", sources, lambda output: run([*compiler, "-d", output, *sources]))
-    return Driver(java("Driver", classes=classes))
+    return Driver([*enter, *java("Driver", classes=classes)])
 
 
-def franz_go() -> Driver:
+def franz_go(enter: Sequence[str] = ()) -> Driver:
     module = _HERE / "franz"
     built = cached(
         "franz-driver",
         module.iterdir(),
         lambda output: run(["go", "build", "-o", output / "franz"], cwd=module, timeout_seconds=None),
     )
-    return Driver([str(built / "franz")])
+    return Driver([*enter, str(built / "franz")])
+
+
+def librdkafka(enter: Sequence[str] = ()) -> Driver:
+    return Driver([*enter, sys.executable, str(_HERE / "librdkafka_driver.py")])

@@ -40,6 +40,8 @@ class ProducerOptions:
     idempotent: bool = True
     linger_ms: int = 5
     max_batch_bytes: int = 1_000_000
+    timeout_ms: int = 30_000
+    """How long one attempt to connect or to send may take."""
 
 
 class Producer(ABC):

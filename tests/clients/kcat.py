@@ -26,7 +26,9 @@ def _settings(settings: dict[str, object]) -> list[str]:
 
 
 class Kcat(Client):
-    _producer: "_Producer | None" = None
+    def __init__(self, enter: Sequence[str] = ()) -> None:
+        self._enter = enter
+        self._producer: _Producer | None = None
 
     def end(self) -> None:
         if self._producer:
@@ -34,7 +36,7 @@ class Kcat(Client):
 
     def command(self, address: str, *arguments: object) -> list[str]:
         settings: dict[str, object] = {"reconnect.backoff.ms": 20, "reconnect.backoff.max.ms": 100}
-        return ["kcat", "-b", address, *_settings(settings), *map(str, arguments)]
+        return [*self._enter, "kcat", "-b", address, *_settings(settings), *map(str, arguments)]
 
     def consumer_command(self, address: str, topic: str, *arguments: object) -> list[str]:
         settings: dict[str, object] = {"check.crcs": "true", "fetch.wait.max.ms": 10, "auto.offset.reset": "error"}
@@ -51,6 +53,9 @@ class Kcat(Client):
             "message.max.bytes": options.max_batch_bytes,
             "message.timeout.ms": 0,
             "queue.buffering.max.messages": 200,
+            "request.timeout.ms": options.timeout_ms,
+            "socket.timeout.ms": options.timeout_ms,
+            "socket.connection.setup.timeout.ms": options.timeout_ms,
             "max.in.flight": 5 if options.idempotent else 1,
         }
         flags = ["-P", "-E", "-Z", "-K\t", "-vv", "-t", topic, "-p", options.partition]

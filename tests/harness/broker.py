@@ -74,11 +74,12 @@ class Broker(ABC):
         self.enter = clients.namespace.enter
         self._new_socket = clients.namespace.new_socket
 
-    def connect(self, timeout_seconds: float = PATIENCE_SECONDS) -> socket.socket:
+    def connect(self, timeout_seconds: float = PATIENCE_SECONDS, port: int | None = None) -> socket.socket:
+        """To its port for clients, unless another is given."""
         connection = self._new_socket()
         try:
             connection.settimeout(timeout_seconds)
-            connection.connect((self.ip, self.port))
+            connection.connect((self.ip, port or self.port))
         except OSError:
             connection.close()
             raise

@@ -1,4 +1,4 @@
-"""Several nodes of one kind, on loopback or each on a host of a `Network`."""
+"""Several nodes of one kind, on loopback or each on the host of a `Network` that has its number."""
 
 import enum
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from .broker import HOST, Broker, Settings
-from .network import Host, Network
+from .network import Network
 
 CLIENT_PORT = 9092
 CONTROLLER_PORT = 9093
@@ -50,14 +50,10 @@ class Cluster:
         self.enter: list[str] = []
         """Put before a client's command, runs it where it can reach the brokers."""
         self._network = network
-        self._hosts: dict[int, Host] = {}
         if network:
-            for node_id in node_ids:
-                self._hosts[node_id] = network.add_host()
-            self._clients = network.add_host()
-            self.enter = self._clients.namespace.enter
-            for node_id, host in self._hosts.items():
-                self.nodes[node_id].move_to(host, CLIENT_PORT, self._clients)
+            self.enter = network.clients.namespace.enter
+            for node_id, node in self.nodes.items():
+                node.move_to(network.host(node_id), CLIENT_PORT, network.clients)
         self._assign_roles()
 
     def _assign_roles(self) -> None:
@@ -97,10 +93,11 @@ class Cluster:
         for node_id in starting & self.brokers:
             self.nodes[node_id].wait_until_serving()
 
-    def stop(self, node_id: int) -> None:
-        """Sends SIGTERM, and requires a clean exit."""
-        self.running.remove(node_id)
-        self.nodes[node_id].stop()
+    def stop(self, *node_ids: int) -> None:
+        """Sends SIGTERM to all, and requires clean exits."""
+        self.running.difference_update(node_ids)
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(Broker.stop, [self.nodes[node_id] for node_id in node_ids]))
 
     def kill(self, *node_ids: int) -> None:
         """Sends SIGKILL to all before waiting for any, so that none has time to act on another's end."""
@@ -118,10 +115,10 @@ class Cluster:
             for party, port in ((Party.BROKERS, CLIENT_PORT), (Party.CONTROLLERS, CONTROLLER_PORT))
             if party in parties
         ]
-        links = [(host, port) for other, host in self._hosts.items() if other != node_id for port in ports]
+        links = [(self._network.host(other), port) for other in self.nodes.keys() - {node_id} for port in ports]
         if Party.CLIENTS in parties:
-            links.append((self._clients, CLIENT_PORT))
-        self._network.cut(self._hosts[node_id], links)
+            links.append((self._network.clients, CLIENT_PORT))
+        self._network.cut(self._network.host(node_id), links)
 
     def heal(self) -> None:
         assert self._network is not None
@@ -135,6 +132,8 @@ class Cluster:
     def close(self) -> None:
         for node in self.nodes.values():
             node.close()
+        if self._network:
+            self._network.heal()
 
     def __enter__(self) -> Self:
         try:

@@ -93,6 +93,7 @@ class Kafka(Broker):
     ) -> None:
         super().__init__(directory, settings, cpus=cpus, wrapper=wrapper, port=port)
         self.jvm_options = jvm_options
+        self.format_options: Sequence[str] = ()
 
     def _base_settings(self) -> Settings:
         controller = f"{HOST}:{self.reserve_port()}"
@@ -110,5 +111,6 @@ class Kafka(Broker):
 
     def _prepare(self) -> Command:
         if not (self.log_directory / "meta.properties").exists():
-            run(java("kafka.tools.StorageTool", "format", f"--cluster-id={_CLUSTER_ID}", "--config", self.properties))
+            options = [f"--cluster-id={_CLUSTER_ID}", f"--config={self.properties}", *self.format_options]
+            run(java("kafka.tools.StorageTool", "format", *options))
         return java("kafka.Kafka", self.properties, jvm_options=self.jvm_options)

@@ -1,7 +1,6 @@
 """Hosts in network namespaces, joined by a router that drops packets on request. None can reach anything else."""
 
 import contextlib
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -25,11 +24,17 @@ class Network:
         self._namespaces = contextlib.ExitStack()
         self._router = self._namespaces.enter_context(Namespace("net"))
         self._router.run("tee", "/proc/sys/net/ipv4/ip_forward", stdin="1")
-        self._numbers = itertools.count(1)
+        self._hosts: dict[int, Host] = {}
         self._rules: set[str] = set()
+        self.clients = self.host(253)
 
-    def add_host(self) -> Host:
-        number = next(self._numbers)
+    def host(self, number: int) -> Host:
+        """The one whose address ends in `number`, which is made on first use."""
+        if number not in self._hosts:
+            self._hosts[number] = self._add_host(number)
+        return self._hosts[number]
+
+    def _add_host(self, number: int) -> Host:
         host = Host(self._namespaces.enter_context(Namespace("net", beside=self._router)), f"{_SUBNET}.{number}")
         _ip(
             self._router,

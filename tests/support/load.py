@@ -1,27 +1,15 @@
-"""Idempotent producers that keep sending, and the check of what they were promised."""
+"""Idempotent producers that keep sending, and remember what they were promised."""
 
 import random
 import threading
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from clients import Outcome, Producer, Record
 
+from .history import Stored
+
 _CHUNK = 20
 _WINDOW = 100
-
-
-@dataclass(frozen=True)
-class Stored:
-    """A record as a consumer found it."""
-
-    key: str
-    size: int
-
-
-Log = Mapping[tuple[int, int], Stored]
-"""A topic's records by partition and offset."""
 
 
 class Load:
@@ -60,27 +48,9 @@ class Load:
     def stop(self) -> None:
         self._stopping.set()
 
+    def wait_until_ended(self) -> None:
+        wait([self._feeding])
+
     def promises(self) -> list[tuple[Stored, Outcome]]:
         """After `stop`: every record in the order sent, with its outcome."""
         return list(zip(self._sent, self._feeding.result(), strict=True))
-
-
-def breaches(promises: Sequence[Sequence[tuple[Stored, Outcome]]], log: Log) -> list[str]:
-    """How the log differs from exactly the producers' records, each where it was acknowledged and in the order sent."""
-    found = []
-    unexplained = dict(log)
-    for of_one_producer in promises:
-        last_offsets: dict[int, int] = {}
-        for record, outcome in of_one_producer:
-            if isinstance(outcome, str):
-                found.append(f"refused: {record.key} got {outcome}")
-                continue
-            if unexplained.pop(outcome, None) != record:
-                found.append(f"lost: {record} was acknowledged at {outcome}, which holds {log.get(outcome)}")
-            partition, offset = outcome
-            if offset <= last_offsets.get(partition, -1):
-                found.append(f"reordered: {record.key} at {outcome} precedes a record sent earlier")
-            last_offsets[partition] = offset
-    found += [f"doubled: {record.key} at {place} was not acknowledged there" for place, record in unexplained.items()]
-    found += [f"gap: before {place}" for place in log if place[1] > 0 and (place[0], place[1] - 1) not in log]
-    return found

@@ -25,6 +25,7 @@ type command struct {
 	Idempotent    bool     `json:"idempotent"`
 	LingerMs      int      `json:"linger_ms"`
 	MaxBatchBytes int32    `json:"max_batch_bytes"`
+	TimeoutMs     int      `json:"timeout_ms"`
 	Records       []record `json:"records"`
 	Window        int      `json:"window"`
 	Offset        int64    `json:"offset"`

@@ -26,6 +26,7 @@ type producer struct {
 }
 
 func openProducer(c command) (*producer, error) {
+	timeout := time.Duration(c.TimeoutMs) * time.Millisecond
 	options := []kgo.Opt{
 		kgo.DefaultProduceTopic(c.Topic),
 		kgo.AllowAutoTopicCreation(),
@@ -33,6 +34,9 @@ func openProducer(c command) (*producer, error) {
 		kgo.RequiredAcks(acks[c.Acks]),
 		kgo.ProducerLinger(time.Duration(c.LingerMs) * time.Millisecond),
 		kgo.ProducerBatchMaxBytes(c.MaxBatchBytes),
+		kgo.ProduceRequestTimeout(timeout),
+		kgo.RequestTimeoutOverhead(timeout / 2),
+		kgo.DialTimeout(timeout),
 		kgo.StopProducerOnDataLossDetected(),
 	}
 	if !c.Idempotent {

@@ -15,6 +15,7 @@ import org.apache.kafka.common.protocol.Errors;
 public final class Driver {
     private final ObjectMapper json = new ObjectMapper();
     private Producing producer;
+    private Tailing tail;
 
     private Driver() {}
 
@@ -44,6 +45,12 @@ public final class Driver {
             }
             case "send" -> producer.send(command);
             case "close" -> producer.close();
+            case "tail" -> {
+                tail = new Tailing(command);
+                yield null;
+            }
+            case "tailed" -> tail.take();
+            case "end_tail" -> tail.end();
             case "consume" -> Consuming.readToEnd(command);
             case "offset" -> Consuming.offset(command);
             default -> Administering.execute(command);
@@ -57,6 +64,12 @@ public final class Driver {
         settings.put("reconnect.backoff.max.ms", 100);
         settings.put("retry.backoff.ms", 20);
         settings.put("retry.backoff.max.ms", 100);
+        if (command.has("timeout_ms")) {
+            int timeoutMs = command.get("timeout_ms").asInt();
+            settings.put("request.timeout.ms", timeoutMs);
+            settings.put("socket.connection.setup.timeout.ms", timeoutMs);
+            settings.put("socket.connection.setup.timeout.max.ms", timeoutMs);
+        }
         return settings;
     }
 

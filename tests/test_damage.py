@@ -8,6 +8,7 @@ import pytest
 from clients import LATEST, Admin, ProducerOptions
 from harness import Broker, Failure, run
 from support import dump
+from support.batches import flip_bit
 from support.fetch import KAFKA_STORAGE_ERROR, Fetch
 from support.samples import MIB, numbered, written_at
 
@@ -27,9 +28,7 @@ class Damage:
 
 
 def flip_a_bit(path, record):
-    content = bytearray(path.read_bytes())
-    content[content.index(record.value.encode()) + 50] ^= 1
-    path.write_bytes(content)
+    flip_bit(path, path.read_bytes().index(record.value.encode()) + 50)
 
 
 @pytest.fixture(params=[(10, 13, 20), (20, 23, 25)], ids=["rolled-segment", "last-segment"])

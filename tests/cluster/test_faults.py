@@ -85,6 +85,10 @@ class Trial:
         self.settle()
         self.stop_brokers()
         self.witness.end()
+        self.check_replicas(log)
+        self.log = log
+
+    def check_replicas(self, log):
         found = self.witness.breaches()
         for partition, end_offset in Counter(partition for partition, _ in log).items():
             replicas = {
@@ -156,14 +160,20 @@ def has_in_sync(trial, asking, expected):
     return [set(partition.isr_nodes) for partition in ask(trial.cluster, asking).partitions(trial.topic)] == expected
 
 
-@BOTH_LAYOUTS
-def test_a_broker_cut_off_from_the_controllers(under_load, rounds, controllers):
+@pytest.mark.parametrize(
+    ("controllers", "parties"),
+    [(0, Party.CONTROLLERS), (3, Party.CONTROLLERS), (0, Party.CONTROLLERS | Party.BROKERS)],
+    ids=["combined", "separate", "and the brokers"],
+)
+def test_a_broker_cut_off_from_the_controllers(under_load, rounds, controllers, parties):
+    """Clients still reach it, and it never learns that it has been replaced."""
     with under_load(controllers) as trial:
         for _ in rounds:
             victim = trial.plain_leader()
-            trial.strike(trial.cluster.cut, victim, Party.CONTROLLERS)
+            trial.strike(trial.cluster.cut, victim, parties)
             trial.go_on_without(victim)
-            assert victim in ask(trial.cluster, victim).brokers(), "it still answers clients, from old metadata"
+            stale, current = (ask(trial.cluster, n).partitions(trial.topic) for n in (victim, victim % 3 + 1))
+            assert any(old.leader_epoch < new.leader_epoch for old, new in zip(stale, current, strict=True))
             trial.recover()
 
 
@@ -244,3 +254,21 @@ def test_no_send_fails_in_a_rolling_restart(under_load, rounds, controllers):
                 trial.strike(trial.cluster.stop, node_id)
                 trial.go_on_without(node_id)
                 trial.recover()
+
+
+def test_the_check_fails_when_a_real_replica_differs(under_load):
+    with under_load(3) as trial:
+        pass
+    segment = trial.cluster.nodes[2].log_directory / f"{trial.topic.name}-0" / f"{0:020}.log"
+    batches.flip_bit(segment, 70)
+    with pytest.raises(AssertionError, match="diverged: partition 0"):
+        trial.check_replicas(trial.log)
+
+
+def test_the_check_fails_when_a_real_record_is_gone(under_load):
+    def delete_one(trial):
+        trial.traffic.wait_for_progress()
+        assert ask(trial.cluster, trial.settle()[0]).delete_records(trial.topic, 1).low_watermark == 1
+
+    with pytest.raises(AssertionError, match=r"lost: .* at \(0, 0\)"), under_load(3) as trial:
+        delete_one(trial)

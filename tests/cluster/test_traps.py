@@ -270,10 +270,7 @@ def test_a_damaged_replica_that_leads_serves_no_bad_byte_and_is_repaired(cluster
     cluster.stop(1)
     directory = cluster.nodes[1].log_directory / f"{topic.name}-0"
     sound = batches.stored(directory)
-    segment = directory / f"{0:020}.log"
-    content = bytearray(segment.read_bytes())
-    content[1000] ^= 1
-    segment.write_bytes(content)
+    batches.flip_bit(directory / f"{0:020}.log", 1000)
     cluster.start()
     lead(cluster, topic, 1)
 

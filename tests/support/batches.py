@@ -50,6 +50,12 @@ def stored(partition_directory: Path) -> list[Batch]:
     return [batch for segment in sorted(partition_directory.glob("*.log")) for batch in split(segment.read_bytes())]
 
 
+def flip_bit(segment: Path, position: int) -> None:
+    content = bytearray(segment.read_bytes())
+    content[position] ^= 1
+    segment.write_bytes(content)
+
+
 def values(data: bytes) -> list[str]:
     """Of uncompressed batches. A wrong CRC raises."""
     return [(record.value or b"").decode() for batch in _whole(data) for record in read_batch(batch, 0)[0].records]

@@ -45,10 +45,11 @@ impl Partition {
                 {
                     follower.leave(Some(assignment.leader));
                 }
-                self.watches.fire(shard);
             }
         }
         drop(role);
+        // Also for a new ISR, which may have a replica nearer to a reader that has read everything.
+        self.watches.fire(shard);
         if assignment.replicas.len() > 1 {
             tracing::debug!(
                 "leading {} in epoch {} with ISR {:?}, at offset {}",

@@ -149,6 +149,8 @@ impl Partition {
                     let (held, extent) =
                         (standing.start_offset..standing.end_offset, self.extent(log));
                     leader.isr.attach(place, mailbox.broker_epoch, held, extent);
+                    // Readers in its rack can now be sent to it.
+                    self.watches.fire(shard);
                     let outlet = leader.outlets.0[place].insert(Outlet {
                         mailbox: Rc::clone(mailbox),
                         stream,

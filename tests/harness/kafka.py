@@ -5,7 +5,7 @@ import functools
 import shutil
 import socket
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from .broker import HOST, NODE_ID, Broker, Settings
@@ -51,8 +51,30 @@ def _class_archive() -> Path:
             ]
             run(java("org.apache.kafka.tools.TopicCommand", *arguments, jvm_options=options), check=False)
 
+    return _archive("classes", record)
+
+
+@functools.cache
+def _broker_class_archive() -> Path:
+    """The same for a broker."""
+
+    def record(directory: Path) -> None:
+        options = [*QUICK_JVM, f"-XX:ArchiveClassesAtExit={directory / 'classes.jsa'}"]
+        with Kafka(directory / "broker", jvm_options=options) as broker:
+            broker.stop()
+        shutil.rmtree(broker.directory)
+
+    return _archive("broker-classes", record)
+
+
+def _archive(name: str, record: Callable[[Path], None]) -> Path:
     inputs = [_HERE / "pom.xml", Path(shutil.which("java") or "java")]
-    return cached(f"classes-{KAFKA_VERSION}", inputs, record) / "classes.jsa"
+    return cached(f"{name}-{KAFKA_VERSION}", inputs, record) / "classes.jsa"
+
+
+def _quick_jvm_with(archive: Path) -> list[str]:
+    # A JVM that cannot use the archive does without, and would say so on stdout.
+    return [*QUICK_JVM, f"-XX:SharedArchiveFile={archive}", "-Xlog:disable"]
 
 
 def java(
@@ -65,8 +87,7 @@ def java(
     path = f"{class_path()}:{classes}" if classes else class_path()
     logging = f"-Dlog4j2.configurationFile={_HERE / 'log4j2.properties'}"
     if jvm_options == QUICK_JVM:
-        # A JVM that cannot use the archive does without, and would say so on stdout.
-        jvm_options = [*jvm_options, f"-XX:SharedArchiveFile={_class_archive()}", "-Xlog:disable"]
+        jvm_options = _quick_jvm_with(_class_archive())
     return ["java", *jvm_options, logging, "-cp", path, main_class, *map(str, arguments)]
 
 
@@ -92,7 +113,9 @@ class Kafka(Broker):
         port: int = 0,
     ) -> None:
         super().__init__(directory, settings, cpus=cpus, wrapper=wrapper, port=port)
-        self.jvm_options = jvm_options
+        is_quick = jvm_options == QUICK_JVM
+        self.jvm_options = _quick_jvm_with(_broker_class_archive()) if is_quick else jvm_options
+        self._format_jvm_options = self.jvm_options if is_quick else QUICK_JVM
         self.format_options: Sequence[str] = ()
 
     def _base_settings(self) -> Settings:
@@ -112,5 +135,5 @@ class Kafka(Broker):
     def _prepare(self) -> Command:
         if not (self.log_directory / "meta.properties").exists():
             options = [f"--cluster-id={_CLUSTER_ID}", f"--config={self.properties}", *self.format_options]
-            run(java("kafka.tools.StorageTool", "format", *options))
+            run(java("kafka.tools.StorageTool", "format", *options, jvm_options=self._format_jvm_options))
         return java("kafka.Kafka", self.properties, jvm_options=self.jvm_options)

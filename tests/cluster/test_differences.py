@@ -59,13 +59,26 @@ def test_answers_of_new_leaders_and_followers(start_cluster, on_kafka):
     cluster = start_cluster(brokers=2, separate_controllers=1)
     producer_id = new_producer_id(cluster)
     topic = create_topic(cluster, [1, 2])
-    overtaking = ask(cluster, 1).produce(topic, batches.of("second", producer_id=producer_id, sequence=1))
+    second = batches.of("second", producer_id=producer_id, sequence=1)
+    overtaking = ask(cluster, 1).produce(topic, second)
     assert overtaking.error_code == (ErrorCode.none if on_kafka else ErrorCode.not_enough_replicas)
+    if not on_kafka:
+        assert ask(cluster, 1).produce(topic, second).base_offset == 0
 
-    end = write(cluster, topic, 1, "copied") + 1
-    until(cluster, "the follower", lambda: ask(cluster, 2).fetch(topic, 0).high_watermark == end)
+    wait_for_values(cluster, topic, 2, ["second"])
     beyond = ask(cluster, 2).fetch(topic, 1000)
     assert beyond.error_code == (ErrorCode.offset_out_of_range if on_kafka else ErrorCode.not_leader_or_follower)
+
+
+def test_what_followers_send(start_cluster, on_kafka):
+    """Only Kafka's leader takes a Fetch for a follower's, and gives it records that are not committed yet."""
+    cluster = start_cluster(PATIENT_LEADERS, brokers=2, separate_controllers=1)
+    topic = create_topic(cluster, [1, 2])
+    cluster.cut(2, Party.BROKERS)
+    assert ask(cluster, 1).produce(topic, batches.of("uncommitted"), acks=1).base_offset == 0
+    fetched = ask(cluster, 1).fetch(topic, 0, replica_state={"replica_id": 2})
+    assert batches.values(fetched.records) == (["uncommitted"] if on_kafka else [])
+    assert fetched.error_code == (ErrorCode.none if on_kafka else ErrorCode.not_leader_or_follower)
 
 
 def test_the_controller_listener(start_cluster, on_kafka):
@@ -129,7 +142,9 @@ def test_who_leads_when_no_replica_is_eligible(start_cluster, on_kafka):
     topic = create_topic(cluster, [1, 2, 3])
     kill_in_turn(cluster, topic)
     for node_id in (1, 2):
-        shutil.rmtree(cluster.nodes[node_id].log_directory)
+        # On a wholly new disk Kafka's last known leader is not elected, and nor is any other replica.
+        disk = cluster.nodes[node_id].log_directory
+        shutil.rmtree(disk / f"{topic.name}-0" if on_kafka else disk)
     cluster.start(2, 3)
     until(cluster, "both to be unfenced", lambda: ask(cluster, 4).brokers() == {2, 3, 4})
     assert ask(cluster, 4).partitions(topic)[0].leader_id == -1

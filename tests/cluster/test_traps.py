@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from kio.schema.errors import ErrorCode
 
-from clients import EARLIEST, Admin, Kcat, ProducerOptions
+from clients import EARLIEST, Admin, ProducerOptions
 from harness import Failure, Party, wait_for
 from support import batches
 from support.replicas import (
@@ -148,20 +148,16 @@ def test_a_fetch_session_does_not_hide_a_redirect(racks):
 @pytest.mark.parametrize("client", ["java", "librdkafka"])
 def test_a_consumer_reads_from_the_follower_in_its_rack(racks, network, inside, client):
     topic = create_topic(racks, [1, 2, 3])
-    write(racks, topic, 1, "before")
+    write(racks, topic, 1, "x" * 900_000)
     wait_for("a redirect", lambda: ask(racks, 1).fetch(topic, 0, rack_id="rack-3").preferred_read_replica == 3)
+    sent_before = network.host(3).sent_bytes()
     with Tail(getattr(inside, client), racks.address, topic.name, 1, rack="rack-3") as tail:
-        wait_for("the first record", tail.seen)
-        racks.cut(1, Party.CLIENTS)
-        racks.cut(2, Party.CLIENTS)
-        with Kcat(network.host(1).namespace.enter) as beside_the_leader:
-            assert beside_the_leader.produce(racks.address, topic.name, numbered(10)) == written_at(1, 10)
-        wait_for("records that only the follower can give", lambda: len(tail.seen()) == 11)
+        wait_for("the record", tail.seen)
+        assert network.host(3).sent_bytes() - sent_before > 900_000
 
-        racks.heal()
         racks.kill(3)
         write(racks, topic, 1, "after")
-        wait_for("the consumer to return to the leader", lambda: len(tail.seen()) == 12)
+        wait_for("the consumer to return to the leader", lambda: len(tail.seen()) == 2)
 
 
 @pytest.mark.parametrize("loss", ["everything", "what was not synced"])

@@ -1,6 +1,7 @@
 """Hosts in network namespaces, joined by a router that drops packets on request. None can reach anything else."""
 
 import contextlib
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -15,6 +16,10 @@ _ROUTER = f"{_SUBNET}.254"
 class Host:
     namespace: Namespace
     ip: str
+
+    def sent_bytes(self) -> int:
+        (link,) = json.loads(self.namespace.run("ip", "-json", "-statistics", "link", "show", "uplink"))
+        return int(link["stats64"]["tx"]["bytes"])
 
 
 class Network:

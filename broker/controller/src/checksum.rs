@@ -6,7 +6,7 @@ use std::num::Wrapping;
 use crate::format::encode_records;
 use crate::format::v1::{Record, Resource};
 use crate::image::State;
-use crate::records::{overrides_record, to_pairs};
+use crate::records::{controller_record, overrides_record, to_pairs};
 use crate::{Partition, PartitionId, Topic};
 
 /// The part of the state that a record sets.
@@ -15,6 +15,7 @@ pub(crate) enum Part {
     ClusterSize,
     Feature(String),
     Broker(i32),
+    Controller(i32),
     Overrides(Resource),
     ProducerIds,
     /// Topics and partitions are counted as they are put in and taken out.
@@ -29,6 +30,7 @@ impl Part {
             Record::Feature { name, .. } => Self::Feature(name.clone()),
             Record::Broker(broker) => Self::Broker(broker.id),
             Record::RemoveBroker(id) => Self::Broker(*id),
+            Record::Controller { id, .. } => Self::Controller(*id),
             Record::Overrides { resource, .. } => Self::Overrides(resource.clone()),
             Record::ProducerIds { .. } => Self::ProducerIds,
             Record::Topic { .. } | Record::RemoveTopic { .. } | Record::Partitions { .. } => {
@@ -52,6 +54,7 @@ impl State {
                 level: *self.features.get(name)?,
             },
             Part::Broker(id) => Record::Broker(self.brokers.get(id)?.as_ref().into()),
+            Part::Controller(id) => controller_record(*id, self.controllers.get(id)?),
             Part::Overrides(Resource::Broker(id)) => {
                 overrides_record(Resource::Broker(*id), self.broker_overrides.get(id)?)
             }

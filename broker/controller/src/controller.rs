@@ -110,7 +110,7 @@ impl<Caller> Controller<Caller> {
         Some(self.checksums[position.ok()?].1)
     }
 
-    fn newest(&self) -> Outcome<&Image> {
+    pub(crate) fn newest(&self) -> Outcome<&Image> {
         match &self.leadership {
             Some(leadership) if self.active_term().is_some() => Ok(&leadership.newest),
             _ => {
@@ -183,6 +183,14 @@ impl<Caller> Controller<Caller> {
             (newest.replay_entry(offset, &[], &mut Touched::default())).expect("it has no records");
         }
         offset.is_some()
+    }
+
+    /// Proposes what an active controller has found out by itself, which nobody waits for.
+    pub(crate) fn record(&mut self, records: Vec<v1::Record>) {
+        let Leadership { newest, .. } = self.leadership.as_mut().expect("it is active");
+        let data = format::encode_records(records);
+        let offset = self.quorum.propose(data.clone());
+        (newest.replay_entry(offset, &data, &mut Touched::default())).expect("they are sound");
     }
 
     /// What must be made durable next, after which [`Self::written`] is due.

@@ -26,6 +26,7 @@ pub(crate) struct State {
     pub cluster_id: Arc<str>,
     pub features: OrdMap<String, i16>,
     pub brokers: OrdMap<i32, Arc<Broker>>,
+    pub controllers: OrdMap<i32, Arc<Seat>>,
     pub topics_by_name: OrdMap<Arc<str>, Arc<Topic>>,
     pub topics_by_id: OrdMap<Uuid, Arc<Topic>>,
     /// Names that contain '.' or '_', keyed by their form with '_' for both.
@@ -94,6 +95,14 @@ pub struct Broker {
     pub is_fenced: bool,
     /// Lasts until it registers again.
     pub is_shutting_down: bool,
+}
+
+/// What an active controller last knew of a voter. A quorum of one records none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Seat {
+    pub address: Option<(String, u16)>,
+    /// Empty until it has been heard from.
+    pub features: Vec<FeatureRange>,
 }
 
 /// Where clients of one listener are told to connect.

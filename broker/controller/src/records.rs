@@ -3,6 +3,7 @@
 use uuid::Uuid;
 
 use crate::format::v1::{self, Record, Resource};
+use crate::image::Seat;
 use crate::{Broker, Endpoint, FeatureRange, LogEnd, Overrides, Partition};
 
 pub(crate) fn to_pairs(overrides: &Overrides) -> Vec<(String, String)> {
@@ -16,6 +17,28 @@ pub(crate) fn overrides_record(resource: Resource, overrides: &Overrides) -> Rec
     }
 }
 
+pub(crate) fn controller_record(id: i32, seat: &Seat) -> Record {
+    Record::Controller {
+        id,
+        address: seat.address.clone(),
+        features: to_triples(&seat.features),
+    }
+}
+
+fn to_triples(features: &[FeatureRange]) -> Vec<(String, i16, i16)> {
+    let triple = |each: &FeatureRange| (each.name.clone(), each.lowest, each.highest);
+    features.iter().map(triple).collect()
+}
+
+pub(crate) fn to_ranges(features: Vec<(String, i16, i16)>) -> Vec<FeatureRange> {
+    let range = |(name, lowest, highest)| FeatureRange {
+        name,
+        lowest,
+        highest,
+    };
+    features.into_iter().map(range).collect()
+}
+
 impl From<&Broker> for v1::Broker {
     fn from(broker: &Broker) -> Self {
         let endpoints = broker.endpoints.iter().map(|endpoint| v1::Endpoint {
@@ -24,8 +47,6 @@ impl From<&Broker> for v1::Broker {
             port: endpoint.port,
         });
         let directories = broker.directories.iter().map(|id| id.into_bytes());
-        let features = broker.features.iter();
-        let features = features.map(|each| (each.name.clone(), each.lowest, each.highest));
         Self {
             id: broker.id,
             epoch: broker.epoch,
@@ -34,7 +55,7 @@ impl From<&Broker> for v1::Broker {
             rack: broker.rack.clone(),
             directories: directories.collect(),
             metadata_directory: broker.metadata_directory.into_bytes(),
-            features: features.collect(),
+            features: to_triples(&broker.features),
             is_fenced: broker.is_fenced,
             is_shutting_down: broker.is_shutting_down,
         }
@@ -49,11 +70,6 @@ impl From<v1::Broker> for Broker {
             port: endpoint.port,
         });
         let directories = stored.directories.into_iter().map(Uuid::from_bytes);
-        let features = (stored.features.into_iter()).map(|(name, lowest, highest)| FeatureRange {
-            name,
-            lowest,
-            highest,
-        });
         Self {
             id: stored.id,
             epoch: stored.epoch,
@@ -62,7 +78,7 @@ impl From<v1::Broker> for Broker {
             rack: stored.rack,
             directories: directories.collect(),
             metadata_directory: Uuid::from_bytes(stored.metadata_directory),
-            features: features.collect(),
+            features: to_ranges(stored.features),
             is_fenced: stored.is_fenced,
             is_shutting_down: stored.is_shutting_down,
         }

@@ -11,8 +11,8 @@ use uuid::Uuid;
 use crate::checksum::{Part, partition_checksum, topic_checksum};
 use crate::format::decode_records;
 use crate::format::v1::{Record, Resource};
-use crate::image::State;
-use crate::records::{overrides_record, to_pairs};
+use crate::image::{Seat, State};
+use crate::records::{controller_record, overrides_record, to_pairs, to_ranges};
 use crate::{Corrupt, Delta, Image, Overrides, Partition, PartitionId, Topic, names};
 
 /// What the records since some image touched.
@@ -69,6 +69,7 @@ impl Image {
             level,
         }));
         records.extend(self.brokers().map(|broker| Record::Broker(broker.into())));
+        records.extend((state.controllers.iter()).map(|(id, seat)| controller_record(*id, seat)));
         for (id, overrides) in &state.broker_overrides {
             records.push(overrides_record(Resource::Broker(*id), overrides));
         }
@@ -151,6 +152,14 @@ impl State {
                 return Err(Corrupt::new("producer ids are given out twice"));
             }
             Record::ProducerIds { next } => self.next_producer_id = next,
+            Record::Controller {
+                id,
+                address,
+                features,
+            } => {
+                let features = to_ranges(features);
+                (self.controllers).insert(id, Arc::new(Seat { address, features }));
+            }
         }
         Ok(())
     }

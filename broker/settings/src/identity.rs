@@ -29,7 +29,7 @@ const BOOTSTRAP_SERVERS: Definition = setting("controller.quorum.bootstrap.serve
         allowed: "a list of host:port",
         holds: |value| parse_all(value, Voter::without_id).is_some(),
     })
-    .text("Stands in for `controller.quorum.voters` where that is empty, and must also name every controller.");
+    .text("Stands in for `controller.quorum.voters` where that is empty. A controller must name them all. A node that is only a broker may name some, and finds the rest.");
 
 pub(crate) const DEFINITIONS: &[Definition] =
     &[NODE_ID, BROKER_ID, PROCESS_ROLES, VOTERS, BOOTSTRAP_SERVERS];

@@ -7,6 +7,7 @@
 )]
 
 mod check;
+mod checksums;
 mod cluster;
 mod environment;
 mod placement;
@@ -45,6 +46,8 @@ enum Command {
     Check(Sources),
     /// Check every batch of a stopped node, and give up those that are damaged
     Repair(Sources),
+    /// Show the checksum of each running node's metadata, and fail if any differs
+    Checksums(checksums::Arguments),
 }
 
 pub fn main() -> ExitCode {
@@ -62,6 +65,7 @@ pub fn main() -> ExitCode {
         Command::Cluster(cluster) => cluster::run(&cluster, arguments.log_level),
         Command::Check(sources) => check::run(&sources),
         Command::Repair(sources) => repair::run(&sources),
+        Command::Checksums(checksums) => checksums::run(checksums),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

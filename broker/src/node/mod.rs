@@ -123,8 +123,8 @@ impl Node {
         let waiting = match voters.is_empty() {
             true => "is loading its metadata".to_owned(),
             false => format!(
-                "is waiting for a quorum: a majority of the controllers at {} must be running, \
-                 and all of them for a cluster's first start",
+                "is waiting for a quorum: a majority of the controllers must be running, and all \
+                 of them for a cluster's first start. Its settings list {}",
                 voters.join(", ")
             ),
         };

@@ -103,6 +103,11 @@ impl Simulation {
         self.run_until(duration, || false);
     }
 
+    /// How many connections have been made, and how many of them are still held at an end.
+    pub fn connections(&self) -> (u64, usize) {
+        self.0.network.connections()
+    }
+
     /// Resets one open connection, if there is any.
     pub fn reset_a_connection(&self) {
         self.0.network.reset_one();

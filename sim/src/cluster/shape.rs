@@ -6,6 +6,8 @@ use crate::node::{BROKER_PORT, Node, Pairs, Roles, pick};
 use crate::verdict::Judge;
 
 pub const CONTROLLER_PORT: u16 = 9093;
+const BOOTSTRAP_SERVERS: &str = "controller.quorum.bootstrap.servers";
+const ELECTION_TIMEOUT: &str = "controller.quorum.election.timeout.ms";
 
 pub struct Shape {
     /// In order of id. The voters come first.
@@ -36,7 +38,7 @@ impl Shape {
         judge.add("clusters with racks", (racks > 0).into());
 
         let (name, with_ids) = match random.one_in(4) {
-            true => ("controller.quorum.bootstrap.servers", false),
+            true => (BOOTSTRAP_SERVERS, false),
             false => ("controller.quorum.voters", true),
         };
         let addresses = (1..=voters).map(|id| match with_ids {
@@ -69,7 +71,7 @@ impl Shape {
     fn timing(random: &Random) -> Pairs {
         let mut pairs = vec![
             pick(random, "broker.session.timeout.ms", &["800", "4000"]),
-            pick(random, "controller.quorum.election.timeout.ms", &["400"]),
+            pick(random, ELECTION_TIMEOUT, &["400"]),
             pick(random, "replica.lag.time.max.ms", &["600", "1500"]),
             pick(random, "replica.fetch.backoff.ms", &["20", "200"]),
             pick(random, "replica.fetch.max.bytes", &["1", "5000"]),
@@ -92,6 +94,13 @@ impl Shape {
             each.collect::<Vec<_>>().join(",")
         };
         let mut pairs = self.shared.clone();
+        if !controller && node.id % 2 == 0 {
+            // Such a broker finds the other controllers by itself, and keeps the default timeout.
+            pairs.retain(|(name, _)| *name != ELECTION_TIMEOUT);
+            for (_, servers) in pairs.iter_mut().filter(|it| it.0 == BOOTSTRAP_SERVERS) {
+                *servers = format!("node1:{CONTROLLER_PORT}");
+            }
+        }
         pairs.extend([
             (
                 "process.roles",

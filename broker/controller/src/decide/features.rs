@@ -1,4 +1,4 @@
-//! The levels of features, which every broker must be able to run at.
+//! The levels of features, which every node must be able to run at.
 
 use kafka_protocol::ResponseError::{InvalidUpdateVersion, UnsupportedVersion};
 use klamm_settings::Quoted;
@@ -21,6 +21,14 @@ impl Decision<'_> {
             };
             if let Some(reason) = shortfall(&own, &name, level) {
                 return refuse(format!("the controller {reason}"));
+            }
+            for (id, seat) in &self.image.0.controllers {
+                if seat.features.is_empty() {
+                    return refuse(format!("controller {id} has yet to say what it supports"));
+                }
+                if let Some(reason) = shortfall(&seat.features, &name, level) {
+                    return refuse(format!("controller {id} {reason}"));
+                }
             }
             for broker in self.image.brokers() {
                 if let Some(reason) = shortfall(&broker.features, &name, level) {

@@ -5,10 +5,13 @@
 //! types, or to those inside them, is a new [`VERSION`].
 
 use bytes::{Buf, Bytes, BytesMut};
+use klamm_settings::BrokerSettings;
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::{Decodable, read_payload, serialize, v1};
-use crate::{Command, Corrupt, Identity, Outcome, QuorumStatus, Reply};
+use crate::{
+    Command, Corrupt, FeatureRange, Identity, Outcome, QuorumStatus, Reply, supported_features,
+};
 
 const MAGIC: &[u8; 4] = b"KLMP";
 const VERSION: u32 = 1;
@@ -25,6 +28,17 @@ pub struct Hello {
     /// `None` only on a node that has never been in a cluster, and whose settings name none.
     pub cluster_id: Option<String>,
     pub holding: Holding,
+    /// It speaks several times in so long.
+    pub election_timeout_ms: u32,
+    pub features: Vec<FeatureRange>,
+}
+
+/// Where a controller listens.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub node_id: i32,
+    pub host: String,
+    pub port: u16,
 }
 
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +63,8 @@ pub enum Message {
     Standing {
         term: u64,
         is_active: bool,
+        /// An offset, and the controllers that its metadata has there.
+        controllers: (u64, Vec<Address>),
     },
     /// How far the sender is. The leader answers an observer with what it lacks.
     Pull {
@@ -133,6 +149,21 @@ pub enum Ballot {
 }
 
 impl Hello {
+    pub fn new(
+        settings: &BrokerSettings,
+        identity: Identity,
+        cluster_id: Option<String>,
+        holding: Holding,
+    ) -> Self {
+        Self {
+            identity,
+            cluster_id,
+            holding,
+            election_timeout_ms: settings.controller_quorum_election_timeout_ms as u32,
+            features: supported_features(),
+        }
+    }
+
     pub fn encode(&self) -> Bytes {
         let frame = encode_frame(&serialize(self));
         [MAGIC.as_slice(), &VERSION.to_le_bytes(), &frame]

@@ -42,6 +42,13 @@ pub enum Record {
     ProducerIds {
         next: i64,
     },
+    /// Replaces all that is known of a controller.
+    Controller {
+        id: i32,
+        address: Option<(String, u16)>,
+        /// As a broker's.
+        features: Vec<(String, i16, i16)>,
+    },
 }
 
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]

@@ -1,11 +1,12 @@
 //! A node with metadata, among its peers: which connection each message takes, and where the
 //! active controller is.
 //!
-//! Every node keeps one connection to each listed voter. Raft's messages go out over the sender's
+//! Every node keeps one connection to each controller. Raft's messages go out over the sender's
 //! own. Over those that it has accepted, a controller says whether it is active, and the leader
 //! sends observers what they pull.
 
 mod replicas;
+mod seats;
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -15,7 +16,7 @@ use klamm_settings::BrokerSettings;
 
 use self::replicas::Replica;
 pub use self::replicas::{QuorumStatus, ReplicaStatus};
-use crate::format::peer::{Hello, Holding, Message};
+use crate::format::peer::{Address, Hello, Holding, Message};
 use crate::stored::FOUNDING_INDEX;
 use crate::{Controller, Corrupt, Identity, Stored};
 
@@ -25,7 +26,8 @@ const TICKS_PER_REPORT: u64 = 3;
 /// One end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Link {
-    /// Made by this node, to the listed voter at this position.
+    /// Made by this node, to the listed voter at this position. Later positions are those of
+    /// controllers that a broker has learned of.
     Dialed(usize),
     /// Each has a number of its own.
     Accepted(u64),
@@ -44,6 +46,8 @@ pub struct Member<Caller> {
     peers: BTreeMap<Link, Peer>,
     /// Who was last found at each listed address, this node included.
     listed: BTreeMap<usize, Identity>,
+    /// The latest that any controller has said of them all, with its offset.
+    told_controllers: (u64, Vec<Address>),
     /// The other node that was last known to be active, and when it was last heard.
     predecessor: Option<(Identity, u64)>,
     /// The term and whether this node is active, as its peers were last told.
@@ -70,6 +74,7 @@ impl<Caller> Member<Caller> {
             settings,
             peers: BTreeMap::new(),
             listed: BTreeMap::new(),
+            told_controllers: (0, Vec::new()),
             predecessor: None,
             announced: (0, false),
             pulled: (None, 0),
@@ -92,13 +97,10 @@ impl<Caller> Member<Caller> {
     }
 
     pub fn hello(&self) -> Hello {
-        Hello {
-            identity: self.identity(),
-            cluster_id: Some(self.controller.image().cluster_id().to_owned()),
-            holding: Holding::Metadata {
-                origin: self.controller.quorum.origin(),
-            },
-        }
+        let cluster_id = self.controller.image().cluster_id().to_owned();
+        let origin = self.controller.quorum.origin();
+        let holding = Holding::Metadata { origin };
+        Hello::new(&self.settings, self.identity(), Some(cluster_id), holding)
     }
 
     /// A sole voter that nobody is connected to has no use for the time.
@@ -168,8 +170,15 @@ impl<Caller> Member<Caller> {
         match message {
             Message::Join => peer.wants_welcome = true,
             Message::Raft(message) if is_member => quorum.receive(sender.raft_id(), message),
-            Message::Standing { term, is_active } if is_member => {
+            Message::Standing {
+                term,
+                is_active,
+                controllers,
+            } if is_member => {
                 peer.standing = (term, is_active);
+                if controllers.0 > self.told_controllers.0 {
+                    self.told_controllers = controllers;
+                }
                 if self.route() == Some(Route::Through(link)) {
                     self.predecessor = Some((sender, now_ms));
                 }
@@ -218,6 +227,7 @@ impl<Caller> Member<Caller> {
     /// It is due after every commit has been taken, and before the next write is.
     pub fn take_messages(&mut self, now_ms: u64) -> Vec<(Link, Message)> {
         self.replace_voters();
+        self.record_seats();
         let standing = (self.term(), self.controller.active_term().is_some());
         if mem::replace(&mut self.announced, standing) != standing {
             let accepted = self.peers.range(Link::Accepted(0)..);
@@ -261,6 +271,7 @@ impl<Caller> Member<Caller> {
             Link::Accepted(_) => Message::Standing {
                 term: self.term(),
                 is_active: self.controller.active_term().is_some(),
+                controllers: (image.offset(), self.controller_addresses()),
             },
             Link::Dialed(_) => Message::Pull {
                 commit: self.controller.quorum.commit(),

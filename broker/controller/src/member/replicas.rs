@@ -35,6 +35,8 @@ pub struct ReplicaStatus {
     pub last_caught_up_ms_ago: Option<u64>,
     /// An offset, and the checksum of its metadata there.
     pub checksum: Option<(u64, u32)>,
+    /// The leader's at that offset, if it still knows it.
+    pub leader_checksum: Option<u32>,
     /// A listed controller's host and port.
     pub address: Option<(String, u16)>,
 }
@@ -189,9 +191,7 @@ impl<Caller> Member<Caller> {
             true => Some(&own),
             false => self.replica_of(node),
         };
-        let is_found_at = |position| self.listed.get(&position).map(|found| found.node_id);
-        let mut listed = self.settings.voters.iter().enumerate();
-        let listed = listed.find(|(at, it)| it.id.or(is_found_at(*at)) == Some(node.node_id));
+        let listed = self.listing_of(node.node_id);
         let checksum = replica.map(|replica| replica.applied);
         let durable_end = self.controller.quorum.durable_end_of(node);
         let ago = |then_ms: u64| now_ms.saturating_sub(then_ms);
@@ -202,7 +202,8 @@ impl<Caller> Member<Caller> {
             last_heard_ms_ago: replica.map(|replica| ago(replica.heard_ms)),
             last_caught_up_ms_ago: replica.and_then(|it| it.caught_up_ms).map(ago),
             checksum,
-            address: listed.map(|(_, voter)| (voter.host.clone(), voter.port)),
+            leader_checksum: checksum.and_then(|(offset, _)| self.controller.checksum_at(offset)),
+            address: listed.map(|voter| (voter.host.clone(), voter.port)),
         }
     }
 }

@@ -205,6 +205,9 @@ impl Driver {
         for (link, message) in self.member.take_messages(self.now_ms()) {
             self.send(link, &message);
         }
+        if let (Some(network), false) = (&self.network, self.settings.is_controller) {
+            network.learn(self.member.controller_addresses());
+        }
         self.write();
         Ok(())
     }
@@ -241,7 +244,7 @@ impl Driver {
             self.shared.note_new_controller();
             self.calls.abandon(|other| other != route);
         }
-        if before.is_none_or(|(before, _)| before != route) && self.settings.voters.len() > 1 {
+        if before.is_none_or(|(before, _)| before != route) && self.member.voters().len() > 1 {
             let node = self.member.node_at(route).expect("a route leads to a node");
             tracing::info!("node {node} is the active controller");
         }

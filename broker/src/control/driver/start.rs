@@ -86,14 +86,12 @@ pub async fn load(
         if known.is_none() {
             MetadataFile::create(core, &path, &Stored::empty(identity)).await?;
         }
-        let hello = Hello {
-            identity,
-            holding: match former_cluster {
-                Some(_) => Holding::Remains,
-                None => Holding::Nothing,
-            },
-            cluster_id: former_cluster.or_else(|| settings.cluster_id.clone()),
+        let holding = match former_cluster {
+            Some(_) => Holding::Remains,
+            None => Holding::Nothing,
         };
+        let cluster_id = former_cluster.or_else(|| settings.cluster_id.clone());
+        let hello = Hello::new(settings, identity, cluster_id, holding);
         join(core, settings, hello, listener.clone()).await
     };
     let member = start(settings, &path, stored.clone())?;
@@ -133,10 +131,14 @@ fn start(
         || (member.voters().iter()).any(|voter| voter.node_id == settings.node_id);
     let remedy = if is_voter && !settings.is_controller {
         "this node is one, so process.roles must have controller"
+    } else if !settings.is_controller {
+        return Ok(member);
     } else if member.voters().len() > settings.voters.len().max(usize::from(is_voter)) {
-        "controller.quorum.voters or controller.quorum.bootstrap.servers must list them all"
-    } else if settings.is_controller && !has_seat {
-        "no other can get a vote, so this node needs one of those ids or process.roles=broker"
+        "on a controller, controller.quorum.voters or controller.quorum.bootstrap.servers must \
+         list them all"
+    } else if !has_seat {
+        "no other can get a vote, so this node needs one of those ids or process.roles=broker. \
+         If there were to be more, every controller must list them all, itself too"
     } else {
         return Ok(member);
     };
@@ -153,7 +155,9 @@ async fn join(
     listener: Option<Rc<Listener>>,
 ) -> Stored {
     let waits_for = match hello.holding {
-        Holding::Nothing if settings.is_controller => "one that has it, or for all to be new",
+        Holding::Nothing if settings.is_controller => {
+            "one that has it, or for all to be new and to list the same controllers, themselves too"
+        }
         _ => "one that has it",
     };
     let mut joining = Joining::new(hello.clone(), settings.voters.len());

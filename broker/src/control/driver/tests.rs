@@ -16,6 +16,7 @@ use klamm_storage::{LogDirectory, StoreOptions};
 use crate::control::{ControlError, Quorum};
 
 const METADATA: &str = "/data/metadata.wal";
+const SERVERS: &str = "controller.quorum.bootstrap.servers";
 const OBSERVER: usize = 3;
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -63,7 +64,7 @@ impl Cluster {
             ("process.roles", role),
             ("listeners", listener),
             ("log.dirs", "/data"),
-            ("controller.quorum.bootstrap.servers", servers),
+            (SERVERS, servers),
         ]);
         pairs.extend(more.iter().copied());
         let settings = Arc::new(BrokerSettings::from_pairs(pairs).unwrap());
@@ -73,6 +74,11 @@ impl Cluster {
             let Err(error) = take_blocks(&core, settings, &seen, &blocks).await;
             seen.borrow_mut().failure = Some(error.to_string());
         });
+    }
+
+    fn restart(&self, node: usize, more: &[(&str, &str)]) {
+        self.machines[node].crash(Crash::PowerLoss);
+        self.start(node, more);
     }
 
     fn leader(&self) -> usize {
@@ -214,10 +220,7 @@ fn one_name_for_several_controllers_makes_no_second_cluster() {
     let cluster = Cluster::new(1);
     let addresses = [0, 1].map(|node| cluster.machines[node].address());
     (cluster.simulation).set_name("all", Resolution::Addresses(addresses));
-    let settings = [
-        ("log.dirs", "/other"),
-        ("controller.quorum.bootstrap.servers", "all:9093"),
-    ];
+    let settings = [("log.dirs", "/other"), (SERVERS, "all:9093")];
     cluster.machines[0].crash(Crash::Kill);
     cluster.start(0, &settings);
     cluster.seen[0].borrow_mut().command = Some(Command::DeleteTopics(Vec::new()));
@@ -261,4 +264,84 @@ fn a_full_disk_costs_the_quorum_one_node_until_it_has_space() {
     assert!(!cluster.confirms_within(leader, 2 * SECOND));
     cluster.machines[leader].disk().set_free_bytes(None);
     cluster.wait_until_whole();
+}
+
+#[test]
+fn a_broker_that_lists_one_controller_finds_the_rest_and_remembers_them() {
+    for listed in 0..3 {
+        let cluster = Cluster::new(1);
+        let address = format!("n{listed}:9093");
+        let settings = [("log.dirs", "/other"), (SERVERS, &address)];
+        cluster.restart(OBSERVER, &settings);
+        assert!(cluster.confirms_within(OBSERVER, 2 * SECOND));
+        cluster.machines[listed].crash(Crash::Kill);
+        assert!(cluster.confirms_within(OBSERVER, 2 * SECOND));
+        cluster.restart(OBSERVER, &settings);
+        assert!(cluster.confirms_within(OBSERVER, 2 * SECOND));
+    }
+}
+
+#[test]
+fn a_broker_follows_the_controllers_to_new_addresses() {
+    let cluster = Cluster::new(1);
+    cluster.restart(OBSERVER, &[(SERVERS, "n0:9093")]);
+    cluster.wait_until_whole();
+    for (node, port) in [9093, 9094, 9094].into_iter().enumerate() {
+        let listener = format!("CONTROLLER://:{port}");
+        let settings = [
+            (SERVERS, "n0:9093,n1:9094,n2:9094"),
+            ("listeners", &listener),
+        ];
+        cluster.restart(node, &settings);
+    }
+    cluster.wait_until_whole();
+    cluster.simulation.run_for(SECOND);
+    cluster.machines[0].crash(Crash::Kill);
+    assert!(cluster.confirms_within(OBSERVER, 2 * SECOND));
+}
+
+#[test]
+fn a_broker_keeps_one_connection_to_a_controller_that_it_knows_by_another_name() {
+    let cluster = Cluster::new(1);
+    let leader = cluster.machines[cluster.leader()].address();
+    (cluster.simulation).set_name("alias", Resolution::Address(leader));
+    cluster.restart(OBSERVER, &[(SERVERS, "alias:9093")]);
+    cluster.wait_until_whole();
+    cluster.simulation.run_for(SECOND);
+    // Two from each controller, and three from the broker.
+    assert_eq!(cluster.simulation.connections().1, 9);
+    (cluster.simulation).set_name("alias", Resolution::NotFound);
+    cluster.restart(cluster.leader(), &[]);
+    cluster.wait_until_whole();
+    assert_eq!(cluster.simulation.connections().1, 9);
+    (cluster.simulation).set_name("alias", Resolution::Address(leader));
+    cluster.simulation.run_for(SECOND);
+    assert_eq!(cluster.simulation.connections().1, 9);
+}
+
+#[test]
+fn a_controller_that_lists_only_some_gets_no_further_and_founds_nothing() {
+    for servers in ["n1:9093", "n0:9093,n1:9093"] {
+        let cluster = Cluster::new(1);
+        cluster.restart(0, &[("log.dirs", "/other"), (SERVERS, servers)]);
+        cluster.simulation.run_for(2 * SECOND);
+        let failure = cluster.seen[0].take().failure.unwrap();
+        assert!(failure.contains("on a controller, "), "{failure}");
+    }
+}
+
+#[test]
+fn links_stay_up_between_nodes_whose_election_timeouts_differ() {
+    const TIMEOUT: &str = "controller.quorum.election.timeout.ms";
+    for (of_controllers, of_broker) in [("12000", "1000"), ("1000", "12000")] {
+        let cluster = Cluster::new(1);
+        let voters = ("controller.quorum.voters", "0@n0:9093,1@n1:9093,2@n2:9093");
+        (0..3).for_each(|node| cluster.restart(node, &[voters, (TIMEOUT, of_controllers)]));
+        cluster.restart(OBSERVER, &[(TIMEOUT, of_broker)]);
+        assert!(cluster.confirms_within(OBSERVER, 60 * SECOND));
+        cluster.simulation.run_for(SECOND);
+        let before = cluster.simulation.connections();
+        cluster.simulation.run_for(20 * SECOND);
+        assert_eq!(cluster.simulation.connections(), before);
+    }
 }

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::io::{self, IoSlice};
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::future::select;
@@ -14,6 +15,8 @@ use klamm_runtime::local::Signal;
 
 use super::{Event, Shared};
 
+/// Nodes speak several times in an election timeout. This many of silence end a connection.
+const SILENT_ELECTION_TIMEOUTS: u32 = 3;
 const RECEIVE_BYTES: usize = 64 << 10;
 /// A peer that lets more than this pile up behind what is being sent is dropped.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
@@ -80,7 +83,7 @@ pub struct Peer {
 impl Peer {
     /// Both ends speak first, so a stranger learns why it is turned away.
     pub async fn greet(shared: &Shared, socket: Socket) -> Result<Self, Trouble> {
-        let mut received = BytesMut::new();
+        let (mut received, silence) = (BytesMut::new(), silence_of(&shared.hello));
         let exchange = async {
             let own = shared.hello.encode();
             socket.send(&mut [IoSlice::new(&own)], false).await?;
@@ -88,10 +91,10 @@ impl Peer {
                 if let Some(hello) = Hello::take(&mut received)? {
                     return Ok::<_, Trouble>(hello);
                 }
-                receive(shared, &socket, &mut received).await?;
+                receive(shared, &socket, &mut received, silence).await?;
             }
         };
-        let exchanged = shared.core.timeout(shared.silence, exchange).await;
+        let exchanged = shared.core.timeout(silence, exchange).await;
         let hello = exchanged.ok_or_else(silent)??;
         match shared.hello.objection(&hello) {
             Some(reason) => Err(Trouble::Unwelcome(reason)),
@@ -105,10 +108,18 @@ impl Peer {
 
     /// Reports the connection, its messages and its end.
     pub async fn converse(self, shared: &Shared, link: Link) -> Trouble {
+        // The peer speaks at the pace of its own settings.
+        let silence = silence_of(&shared.hello).max(silence_of(&self.hello));
         let outbox = Rc::new(Outbox::default());
         let connected = (Event::Connected(link, self.hello), Some(Rc::clone(&outbox)));
         shared.events.borrow_mut().push_back(connected);
-        let receiving = pin!(receive_all(shared, &self.socket, self.received, link));
+        let receiving = pin!(receive_all(
+            shared,
+            &self.socket,
+            self.received,
+            link,
+            silence
+        ));
         let sending = pin!(outbox.send_all(&self.socket));
         let (ended, _) = select(receiving, sending).await.factor_first();
         self.socket.shutdown();
@@ -122,6 +133,7 @@ async fn receive_all(
     socket: &Socket,
     mut received: BytesMut,
     link: Link,
+    silence: Duration,
 ) -> Result<(), Trouble> {
     loop {
         while let Some(message) = Message::take(&mut received)? {
@@ -132,16 +144,25 @@ async fn receive_all(
             // Gives back what a snapshot made it grow to.
             received = BytesMut::new();
         }
-        receive(shared, socket, &mut received).await?;
+        receive(shared, socket, &mut received, silence).await?;
     }
 }
 
-async fn receive(shared: &Shared, socket: &Socket, received: &mut BytesMut) -> io::Result<()> {
+async fn receive(
+    shared: &Shared,
+    socket: &Socket,
+    received: &mut BytesMut,
+    silence: Duration,
+) -> io::Result<()> {
     let receiving = socket.receive(received, RECEIVE_BYTES);
-    match (shared.core.timeout(shared.silence, receiving).await).ok_or_else(silent)?? {
+    match (shared.core.timeout(silence, receiving).await).ok_or_else(silent)?? {
         0 => Err(io::Error::other("it closed the connection")),
         _ => Ok(()),
     }
+}
+
+fn silence_of(hello: &Hello) -> Duration {
+    SILENT_ELECTION_TIMEOUTS * Duration::from_millis(hello.election_timeout_ms.into())
 }
 
 fn silent() -> io::Error {

@@ -1,4 +1,5 @@
-//! Keeping a connection to a listed controller. Its name is resolved anew at each attempt.
+//! Keeping a connection to a controller that is listed, or was learned of. Its name is resolved
+//! anew at each attempt.
 
 use std::pin::pin;
 use std::rc::Rc;
@@ -6,7 +7,6 @@ use std::time::Duration;
 
 use futures_util::future::select;
 use klamm_controller::Link;
-use klamm_runtime::Socket;
 use klamm_settings::{BrokerSettings, Voter};
 
 use super::connection::{Peer, Trouble};
@@ -33,10 +33,16 @@ pub fn is_own(settings: &BrokerSettings, voter: &Voter) -> bool {
 }
 
 /// Ends only if this is the only listed address, and turns out to be this node's.
-pub async fn keep_dialed(shared: Rc<Shared>, position: usize, voter: Voter, is_only: bool) {
-    let (core, address) = (&shared.core, format!("{}:{}", voter.host, voter.port));
+pub async fn keep_dialed(shared: Rc<Shared>, position: usize, is_only: bool) {
+    let (core, is_listed) = (&shared.core, position < shared.listed);
     let (mut pause, mut last_complaint) = (FIRST_PAUSE, String::new());
+    let learned_id = shared.voters.borrow()[position].id.filter(|_| !is_listed);
+    // Over two connections to one node, the route and the entries would go to and fro.
+    let is_spare = || learned_id.is_some_and(|node| shared.is_at_listed_address(node));
     loop {
+        shared.found_changed.wait_until(|| !is_spare()).await;
+        let voter = shared.voters.borrow()[position].clone();
+        let address = format!("{}:{}", voter.host, voter.port);
         let mut greeted = greet(&shared, &voter).await;
         if is_only && (greeted.as_ref()).is_ok_and(|it| it.hello.identity == shared.hello.identity)
         {
@@ -55,16 +61,27 @@ pub async fn keep_dialed(shared: Rc<Shared>, position: usize, voter: Voter, is_o
             Ok(peer) => {
                 let (node, since) = (peer.hello.identity.node_id, core.now());
                 tracing::debug!("connected to controller {node} at {address}");
-                let watching = pin!(hang_up_if_misled(
-                    &shared,
-                    &voter,
-                    node,
-                    peer.socket.clone()
-                ));
-                shared.found.borrow_mut().insert(position, node);
-                shared.found_changed.notify();
+                let socket = peer.socket.clone();
+                let watching = pin!(async {
+                    match is_listed {
+                        true => wait_until_misled(&shared, &voter, node).await,
+                        false => shared.found_changed.wait_until(is_spare).await,
+                    }
+                    socket.shutdown();
+                    std::future::pending().await
+                });
+                if is_listed {
+                    shared.found.borrow_mut().insert(position, node);
+                    shared.open.borrow_mut().insert(position);
+                    shared.found_changed.notify();
+                }
                 let conversing = pin!(peer.converse(&shared, Link::Dialed(position)));
                 let (trouble, _) = select(conversing, watching).await.factor_first();
+                shared.open.borrow_mut().remove(&position);
+                shared.found_changed.notify();
+                if is_spare() {
+                    continue;
+                }
                 if core.now() - since > LONGEST_PAUSE {
                     tracing::info!("lost the connection to controller {node}: {trouble}");
                     pause = FIRST_PAUSE;
@@ -98,7 +115,7 @@ pub async fn keep_dialed(shared: Rc<Shared>, position: usize, voter: Voter, is_o
 
 /// Two listed addresses that lead to one node show that a name was wrong, which without listed ids
 /// nothing else does. Such a connection would last for ever, so the name is tried again beside it.
-async fn hang_up_if_misled(shared: &Shared, voter: &Voter, node: i32, socket: Socket) -> Trouble {
+async fn wait_until_misled(shared: &Shared, voter: &Voter, node: i32) {
     let has_twin = || {
         shared
             .found
@@ -113,8 +130,7 @@ async fn hang_up_if_misled(shared: &Shared, voter: &Voter, node: i32, socket: So
         shared.found_changed.wait_until(has_twin).await;
         shared.core.sleep(WRONG_NODE_PAUSE).await;
         if (greet(shared, voter).await).is_ok_and(|it| it.hello.identity.node_id != node) {
-            socket.shutdown();
-            return std::future::pending().await;
+            return;
         }
         if has_twin() && !std::mem::replace(&mut has_warned, true) {
             let Voter { host, port, .. } = voter;
@@ -153,7 +169,7 @@ async fn greet(shared: &Shared, voter: &Voter) -> Result<Peer, Trouble> {
     let own = shared.hello.identity;
     match (voter.id, peer.hello.identity.node_id) {
         (Some(listed), found) if listed != found => Err(Trouble::Unwelcome(format!(
-            "it is node {found}, but controller.quorum.voters has node {listed} there"
+            "it is node {found}, but node {listed} is listed there"
         ))),
         (_, found) if found == own.node_id && peer.hello.identity != own => Err(
             Trouble::Unwelcome(format!("it has node.id {found}, and so has this node")),

@@ -5,7 +5,7 @@ mod connection;
 mod dialing;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -13,11 +13,11 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use klamm_controller::format::peer::{Hello, Message};
+use klamm_controller::format::peer::{Address, Hello, Message};
 use klamm_controller::{Link, Probe};
 use klamm_runtime::local::Signal;
 use klamm_runtime::{Connection, Core, Instant, Listener};
-use klamm_settings::BrokerSettings;
+use klamm_settings::{BrokerSettings, Voter};
 
 use self::connection::{Outbox, Peer, Trouble};
 pub use self::dialing::is_own;
@@ -27,8 +27,6 @@ use crate::dial;
 const MAX_EVENTS: usize = 256;
 /// Beyond this many connections and probes, a new connection is closed at once.
 const MAX_TASKS: usize = 4096;
-/// Nodes speak several times in an election timeout. This many of silence end a connection.
-const SILENT_ELECTION_TIMEOUTS: u32 = 3;
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -56,12 +54,18 @@ pub struct Network {
 struct Shared {
     core: Core,
     hello: Hello,
-    silence: Duration,
+    /// By position: the controllers in the settings, and then those that were learned of.
+    voters: RefCell<Vec<Voter>>,
+    /// How many are in the settings.
+    listed: usize,
     events: RefCell<VecDeque<(Event, Option<Rc<Outbox>>)>>,
     events_taken: Signal,
     quiet_until: Cell<Instant>,
     /// The id of the node that each listed address last led to.
     found: RefCell<BTreeMap<usize, i32>>,
+    /// The listed addresses that are connected.
+    open: RefCell<BTreeSet<usize>>,
+    /// For both.
     found_changed: Signal,
 }
 
@@ -72,16 +76,16 @@ impl Network {
         hello: Hello,
         listener: Option<Rc<Listener>>,
     ) -> Self {
-        let election_timeout =
-            Duration::from_millis(settings.controller_quorum_election_timeout_ms);
         let shared = Rc::new(Shared {
             core: core.clone(),
             hello,
-            silence: SILENT_ELECTION_TIMEOUTS * election_timeout,
+            voters: RefCell::new(settings.voters.clone()),
+            listed: settings.voters.len(),
             events: RefCell::default(),
             events_taken: Signal::default(),
             quiet_until: Cell::default(),
             found: RefCell::default(),
+            open: RefCell::default(),
             found_changed: Signal::default(),
         });
         let network = Self {
@@ -96,8 +100,7 @@ impl Network {
                 shared.tell_own(position);
             } else {
                 let is_only = settings.voters.len() == 1;
-                let (shared, voter) = (Rc::clone(&shared), voter.clone());
-                network.run(dialing::keep_dialed(shared, position, voter, is_only));
+                network.run(dialing::keep_dialed(Rc::clone(&shared), position, is_only));
             }
         }
         network.accept_next();
@@ -132,6 +135,33 @@ impl Network {
     pub fn send(&self, link: Link, message: &Message) {
         if let Some(outbox) = self.outboxes.get(&link) {
             outbox.push(message.encode());
+        }
+    }
+
+    /// Keeps a connection to each of these too, for as long as no listed address leads to it.
+    pub fn learn(&self, addresses: Vec<Address>) {
+        let mut voters = self.shared.voters.borrow_mut();
+        for address in addresses {
+            let learned = Voter {
+                id: Some(address.node_id),
+                host: address.host,
+                port: address.port,
+            };
+            let (listed, others) = voters.split_at_mut(self.shared.listed);
+            let is_same = |it: &Voter| match it.id {
+                Some(_) => it.id == learned.id,
+                None => it.host == learned.host && it.port == learned.port,
+            };
+            if let Some(known) = others.iter_mut().find(|it| is_same(it)) {
+                *known = learned;
+            } else if !listed.iter().any(is_same) {
+                self.run(dialing::keep_dialed(
+                    Rc::clone(&self.shared),
+                    voters.len(),
+                    false,
+                ));
+                voters.push(learned);
+            }
         }
     }
 
@@ -193,6 +223,11 @@ impl Shared {
 
     fn tell_own(&self, position: usize) {
         self.tell(Event::Connected(Link::Dialed(position), self.hello.clone()));
+    }
+
+    fn is_at_listed_address(&self, node: i32) -> bool {
+        let found = self.found.borrow();
+        (self.open.borrow().iter()).any(|position| found[position] == node)
     }
 
     async fn room_for_events(&self) {

@@ -58,6 +58,7 @@ pub(crate) struct Network {
     /// By machine and port.
     listeners: RefCell<BTreeMap<(IpAddr, u16), rc::Weak<Backlog>>>,
     links: RefCell<Vec<sync::Weak<Mutex<Link>>>>,
+    links_made: Cell<u64>,
     ports_given: Cell<u16>,
 }
 
@@ -76,6 +77,7 @@ impl Network {
             cuts: RefCell::default(),
             listeners: RefCell::default(),
             links: RefCell::default(),
+            links_made: Cell::default(),
             ports_given: Cell::default(),
         }
     }
@@ -112,6 +114,12 @@ impl Network {
         Ok(Listener::new(Box::new(SimulatedListener(backlog))))
     }
 
+    pub fn connections(&self) -> (u64, usize) {
+        let links = self.links.borrow();
+        let open = links.iter().filter(|link| link.strong_count() > 0);
+        (self.links_made.get(), open.count())
+    }
+
     pub async fn connect(&self, from: IpAddr, to: SocketAddr) -> io::Result<Connection> {
         self.scheduler.sleep_until(self.arrival()).await;
         let (machine, source) = match to.ip() {
@@ -135,6 +143,7 @@ impl Network {
             reset: [false; 2],
             notices: [None; 2],
         }));
+        self.links_made.update(|count| count + 1);
         self.links.borrow_mut().push(Arc::downgrade(&link));
         let end = |side, peer| Connection {
             peer,

@@ -1,5 +1,6 @@
 //! The quorum as a whole: founding, elections, and nodes that come back empty.
 
+mod features;
 mod peers;
 mod seeds;
 mod world;
@@ -252,6 +253,7 @@ fn laggards_get_snapshots_and_the_status_has_every_checksum() {
     assert_eq!((status.voters.len(), status.observers.len()), (3, 1));
     for replica in status.voters.iter().chain(&status.observers) {
         assert_eq!(replica.checksum, Some((image.offset(), image.checksum())));
+        assert_eq!(replica.leader_checksum, Some(image.checksum()));
         assert_eq!(replica.log_end_offset, status.high_watermark);
         assert_eq!(replica.address.is_some(), replica.node_id < 3);
     }

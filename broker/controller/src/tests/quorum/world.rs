@@ -41,6 +41,8 @@ pub struct Node {
     /// What `meta.properties` says.
     pub cluster_id: Option<String>,
     pub process: Option<Process>,
+    /// What it claims in place of this release's.
+    pub features: Option<Vec<FeatureRange>>,
     /// It has no process, and its machine refuses nothing either.
     is_silent: bool,
     phase_ms: u64,
@@ -89,6 +91,7 @@ impl World {
                 disk: None,
                 cluster_id: None,
                 process: None,
+                features: None,
                 is_silent: false,
                 phase_ms: random.u64(..TICK_MS / STEP_MS) * STEP_MS,
             }
@@ -141,11 +144,9 @@ impl World {
         let stored = node.disk.get_or_insert_with(new).clone();
         node.is_silent = false;
         node.process = Some(if stored.is_empty() {
-            let hello = Hello {
-                identity: stored.identity(),
-                cluster_id: node.cluster_id.clone(),
-                holding: (node.cluster_id.as_ref()).map_or(Holding::Nothing, |_| Holding::Remains),
-            };
+            let cluster_id = node.cluster_id.clone();
+            let holding = (cluster_id.as_ref()).map_or(Holding::Nothing, |_| Holding::Remains);
+            let hello = Hello::new(&node.settings, stored.identity(), cluster_id, holding);
             let mut joining = Joining::new(hello.clone(), self.voters);
             if id < self.voters {
                 joining.handle_connected(Link::Dialed(id), hello.clone());
@@ -244,10 +245,12 @@ impl World {
     }
 
     fn hello(&self, node: usize) -> Option<Hello> {
-        Some(match self.nodes[node].process.as_ref()? {
+        let mut hello = match self.nodes[node].process.as_ref()? {
             Process::Joining(_, hello) => hello.clone(),
             Process::Member(member, _) => member.hello(),
-        })
+        };
+        hello.features = self.nodes[node].features.clone().unwrap_or(hello.features);
+        Some(hello)
     }
 
     fn dial(&mut self, dialer: usize, acceptor: usize) {

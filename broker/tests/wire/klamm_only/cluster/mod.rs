@@ -152,6 +152,23 @@ fn of_two_processes_with_one_id_only_one_serves() {
 }
 
 #[test]
+fn a_broker_that_lists_one_controller_goes_on_and_restarts_without_it() {
+    let mut cluster = Cluster::plan(&["controller", "controller", "controller", "broker"]);
+    cluster.lists_ids = false;
+    cluster.start_nodes(&[1, 2, 3]);
+    let first = cluster.controller(1);
+    (cluster.settings).push(format!("controller.quorum.bootstrap.servers={first}").leak());
+    cluster.start_nodes(&[4]);
+    let mut writer = Writer::new(&cluster, &[4]);
+    cluster.kill(1);
+    writer.write(&cluster);
+    let log = cluster.stop(4);
+    assert!(log.contains("has handed over its partitions"), "{log}");
+    cluster.start_nodes(&[4]);
+    writer.assert_all_is_read_back(&cluster);
+}
+
+#[test]
 fn a_node_says_that_it_waits_for_a_quorum_and_stops_when_told_to() {
     let mut cluster = Cluster::plan(&COMBINED);
     cluster.spawn(1);

@@ -233,7 +233,7 @@ impl Cluster {
         address(self.first_port + id as u16 - 1)
     }
 
-    fn controller(&self, id: i32) -> SocketAddr {
+    pub fn controller(&self, id: i32) -> SocketAddr {
         self.broker(id + 5)
     }
 }

@@ -49,7 +49,7 @@ pub struct Node {
 }
 
 pub enum Process {
-    Joining(Joining, Hello),
+    Joining(Box<Joining>, Hello),
     Member(Box<Member<()>>, Option<(u64, Stored)>),
 }
 
@@ -151,7 +151,7 @@ impl World {
             if id < self.voters {
                 joining.handle_connected(Link::Dialed(id), hello.clone());
             }
-            Process::Joining(joining, hello)
+            Process::Joining(Box::new(joining), hello)
         } else {
             let member = Member::start(stored, Arc::clone(&node.settings)).unwrap();
             node.cluster_id = member.hello().cluster_id;

@@ -33,14 +33,25 @@ def process_cpu_seconds(pid: int) -> float:
     return time.clock_gettime(clock.value)
 
 
-def _compiler_cpu_seconds(pid: int) -> float:
-    """Of a JVM's compiler threads. On one CPU it has two, which never end."""
-    nanoseconds = 0
+def _compiler_threads(pid: int) -> list[Path]:
+    """A JVM that starts on one CPU has two, which never end."""
+    threads = []
     for path in Path(f"/proc/{pid}/task").iterdir():
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             if (path / "comm").read_bytes().startswith((b"C1 Compiler", b"C2 Compiler")):
-                nanoseconds += int((path / "schedstat").read_text().split()[0])
-    return nanoseconds / 1e9
+                threads.append(path)
+    return threads
+
+
+def _compiler_cpu_seconds(pid: int) -> float:
+    return sum(int((path / "schedstat").read_text().split()[0]) for path in _compiler_threads(pid)) / 1e9
+
+
+def move_compilers(pid: int, cpu: int) -> None:
+    """Gives a JVM's compiler the idle time of another CPU. Beside a busy broker it would take minutes."""
+    for path in _compiler_threads(pid):
+        os.sched_setaffinity(int(path.name), {cpu})
+        os.sched_setscheduler(int(path.name), os.SCHED_IDLE, os.sched_param(0))
 
 
 def broker_cpu_seconds(pid: int) -> float:

@@ -10,7 +10,7 @@ from pathlib import Path
 from . import failover, health, profiler, saturation
 from .bench import Bench, measure_disk
 from .contenders import KLAMM, Contender
-from .machine import Machine, process_cpu_seconds
+from .machine import Machine, move_compilers, process_cpu_seconds
 from .options import Options
 from .progress import say
 from .results import Phase, Results, Run, Work
@@ -132,6 +132,8 @@ class Session:
         for contender in self.contenders:
             seconds = self.options.warm_up_seconds * contender.warm_up_share()
             say(f"{row.name}: warming up {contender.name} for {seconds:.1f} s")
+            for pid in contender.pids:
+                move_compilers(pid, self.options.load_cpu)
             with self._turn(contender) as bench:
                 load_for(bench, seconds)
             contender.has_had_load = True

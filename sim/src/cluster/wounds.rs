@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use klamm_protocol::batch;
 use klamm_sim_machine::Crash;
+use klamm_storage::LogDirectory;
 
 use super::fleet::{Fleet, tell};
 use super::replicas::{partition_directories, segments};
 use super::troubles::STEP_LIMIT;
 use crate::verdict::Checked;
+
+const REPAIR_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 enum Damage {
@@ -52,6 +55,9 @@ impl Fleet<'_> {
             self.ask_to_stop(id);
             if self.pass(STEP_LIMIT, |fleet| fleet.stopped_cleanly.contains(&id))? {
                 self.damage(id);
+                if self.random.one_in(3) {
+                    self.repair(id)?;
+                }
             }
         }
         Ok(())
@@ -67,6 +73,26 @@ impl Fleet<'_> {
         for name in disk.list("/") {
             disk.remove(format!("/{name}"));
         }
+    }
+
+    /// Runs `klamm repair` on a node that is down, though other replicas have what it gives up.
+    fn repair(&self, id: i32) -> Checked {
+        let (cluster, faults) = (self.cluster, &self.cluster.node(id).faults);
+        let paths = cluster.mix.log_dirs.split(',');
+        let task = faults.machine.start("repair", async move |core| {
+            let mut report = Vec::new();
+            for path in paths {
+                // Another trouble may cut it short.
+                drop(LogDirectory::repair(&core, path.as_ref(), &mut report).await);
+            }
+            report
+        });
+        (cluster.judge).watch(self.simulation, REPAIR_LIMIT, || task.has_ended())?;
+        let report = task.take_output().unwrap_or_default();
+        tell!(self, "the repair of node{id} says {report:?}");
+        cluster.judge.add("repairs", (!report.is_empty()).into());
+        faults.end_life_by(Crash::Kill);
+        Ok(())
     }
 
     fn damage(&mut self, id: i32) {

@@ -55,7 +55,8 @@ impl Fleet<'_> {
             self.ask_to_stop(id);
             if self.pass(STEP_LIMIT, |fleet| fleet.stopped_cleanly.contains(&id))? {
                 self.damage(id);
-                if self.random.one_in(3) {
+                // Without syncs a crash leaves no replica eligible, and the repaired may be longest.
+                if node.faults.loses_power && self.random.one_in(3) {
                     self.repair(id)?;
                 }
             }

@@ -138,8 +138,13 @@ pub async fn start_offset(
         Resurrected,
         "{partition:?} starts at {start}, not {least}"
     );
+    // An unclean election may choose a log whose first records a repair has given up.
+    let is_forfeit = cluster.witness.forfeit(partition).is_some_and(|epoch| {
+        let mut since = (history.acknowledged.iter()).filter(|it| it.reign >= Some(epoch));
+        !since.any(|it| it.partition == partition && (greatest..start).contains(&it.offset))
+    });
     require!(
-        start <= greatest || cluster.mix.expires,
+        start <= greatest || cluster.mix.expires || is_forfeit,
         Lost,
         "{partition:?} starts at {start}, not {greatest}"
     );

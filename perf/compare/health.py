@@ -37,14 +37,9 @@ class State:
         )
 
 
-def _quorum(nodes: Iterable[Broker]) -> wire.Quorum | None:
-    """A Kafka broker can go on forwarding to a controller that has restarted as a standby, so any one may fail."""
-    return next(filter(None, map(wire.quorum, nodes)), None)
-
-
 def observe(cluster: Cluster) -> State:
     nodes = list(cluster.nodes.values())
-    quorum = wait_for("an active controller", lambda: _quorum(nodes), interval_seconds=_POLL_SECONDS)
+    quorum = wait_for("an active controller", lambda: wire.quorum(nodes[0]), interval_seconds=_POLL_SECONDS)
     # A node that has been fenced may be the last to know.
     partitions = wire.metadata(cluster.nodes[quorum.leader]).partitions
     fencings, isr_shrinks = (
@@ -77,10 +72,9 @@ def make_whole(cluster: Cluster) -> State:
         if any(len(partition.isr) < len(partition.replicas) for partition in partitions):
             return False
         if any(partition.leader != partition.replicas[0] for partition in partitions):
-            for node in nodes:
-                wire.elect_preferred_leaders(node)
+            wire.elect_preferred_leaders(nodes[0])
             return False
-        quorum = _quorum(nodes)
+        quorum = wire.quorum(nodes[0])
         return quorum is not None and min(quorum.voter_end_offsets) >= quorum.high_watermark
 
     wait_for("the cluster to be whole", is_whole, interval_seconds=_POLL_SECONDS)

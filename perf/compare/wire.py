@@ -101,4 +101,6 @@ def quorum(node: Broker) -> Quorum | None:
 
 def elect_preferred_leaders(node: Broker) -> None:
     """Of all partitions that can have them. The outcome shows in `metadata`."""
-    _ask(node, _ELECT_LEADERS, 0, _NULL_ARRAY + struct.pack(">i", _ELECTION_TIMEOUT_MS))
+    # Version 0 has no room for the error by which a Kafka broker learns that the controller has moved.
+    preferred = b"\0"
+    _ask(node, _ELECT_LEADERS, 1, preferred + _NULL_ARRAY + struct.pack(">i", _ELECTION_TIMEOUT_MS))

@@ -35,16 +35,21 @@ fn runs(
     })
 }
 
+/// Goes on beyond `count` for a rare event, since any change to the code deals the seeds anew.
 fn check_seeds(scenario: Scenario, count: u64, also_reached: &[&str]) {
-    let mut total = Tally::default();
-    let _ = sweep::<()>(runs(scenario, 0..count, None), |run, outcome| {
+    let (mut total, mut ended) = (Tally::default(), 0);
+    let mut missing = [REACHED, also_reached].concat();
+    let _ = sweep(runs(scenario, 0..5 * count, None), |run, outcome| {
         let report = outcome.unwrap_or_else(|violation| panic!("{violation}\nreplay: {run}"));
         total.merge(&report.tally);
-        ControlFlow::Continue(())
+        missing.retain(|what| total.get(what) == 0);
+        ended += 1;
+        match ended >= count && missing.is_empty() {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        }
     });
-    for what in REACHED.iter().chain(also_reached) {
-        assert!(total.get(what) > 0, "no {what} in:\n{total}");
-    }
+    assert!(missing.is_empty(), "no {missing:?} in:\n{total}");
 }
 
 #[test]
@@ -111,6 +116,7 @@ fn a_cluster_keeps_its_promises() {
         "segments lost",
         "segments cut short",
         "bits flipped",
+        "repairs",
         "journals damaged",
         "checkpoints damaged",
         "metadata files damaged",

@@ -25,7 +25,10 @@ pub async fn run(mut client: Client) {
             for (index, partition) in topic.indexed_partitions() {
                 if decides_to_elect(&client, &image, (topic, index), partition) {
                     let asked = elect(&mut client, topic, index).await;
-                    client.cluster.judge.hear(asked);
+                    if client.cluster.judge.hear(asked).is_none() {
+                        // A part of the reply may still come on that connection.
+                        client.start_over(Duration::ZERO).await;
+                    }
                 }
             }
         }

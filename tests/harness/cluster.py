@@ -91,7 +91,9 @@ class Cluster:
         starting = set(node_ids) or self.nodes.keys() - self.running
         self.launch(*starting)  # Together, since none serves without a quorum.
         for node_id in starting & self.brokers:
+            self.running.remove(node_id)  # One that does not get there is killed.
             self.nodes[node_id].wait_until_serving()
+            self.running.add(node_id)
 
     def stop(self, *node_ids: int) -> None:
         """Sends SIGTERM to all, and requires clean exits."""

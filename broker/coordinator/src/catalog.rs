@@ -1,0 +1,23 @@
+//! What a coordinator may know of the cluster's metadata.
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TopicInfo<'a> {
+    pub name: &'a Arc<str>,
+    pub id: Uuid,
+    pub partition_count: i32,
+}
+
+/// The metadata as of the change that made this node the partition's leader, or later. So a topic
+/// that the log names and the catalog lacks has been deleted.
+pub trait Catalog {
+    fn topic(&self, name: &str) -> Option<TopicInfo<'_>>;
+
+    fn topic_by_id(&self, id: Uuid) -> Option<TopicInfo<'_>>;
+
+    /// In order of name.
+    fn topics(&self) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_>;
+}

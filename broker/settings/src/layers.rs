@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::broker::{self, Conflict};
 use crate::definition::{Definition, Unit};
 use crate::value::{FromValue, Type, Value};
-use crate::{BrokerSettings, ElectionRules, TopicSettings, topic};
+use crate::{BrokerSettings, ElectionRules, TopicSettings, coordinator, topic};
 
 /// Values set through the config APIs, by name.
 pub type Overrides = BTreeMap<String, String>;
@@ -86,9 +86,22 @@ impl<'a> Layers<'a> {
     }
 
     pub fn default_replication_factor(self) -> usize {
-        let mut candidates = self.candidates(broker::DEFAULT_REPLICATION_FACTOR, Unit::Same);
-        let factor = candidates.find_map(|candidate| usize::from_value(&candidate.value));
-        factor.expect("it has a default")
+        self.broker_value(broker::DEFAULT_REPLICATION_FACTOR)
+    }
+
+    pub fn offsets_replication_factor(self) -> i16 {
+        self.broker_value(coordinator::OFFSETS_REPLICATION_FACTOR)
+    }
+
+    /// `group.consumer.assignment.interval.ms`, which can change while the node runs.
+    pub fn consumer_assignment_interval_ms(self) -> i32 {
+        self.broker_value(coordinator::ASSIGNMENT_INTERVAL_MS)
+    }
+
+    fn broker_value<T: FromValue>(self, definition: Definition) -> T {
+        let mut candidates = self.candidates(definition, Unit::Same);
+        let value = candidates.find_map(|candidate| T::from_value(&candidate.value));
+        value.expect("it has a default")
     }
 
     pub fn election_rules(self, overrides: &Overrides) -> ElectionRules {
@@ -150,8 +163,9 @@ impl<'a> Layers<'a> {
         }
     }
 
-    /// Checks that the topic defaults fit together.
+    /// Checks that the defaults of groups, and those of topics, fit together.
     pub(crate) fn check_defaults(self) -> Result<(), Conflict> {
+        (self.file.coordinator).check_together(self.consumer_assignment_interval_ms())?;
         let none = Overrides::new();
         topic::check_together(|definition| self.topic_value(definition, &none)).map_err(|reason| {
             Conflict {

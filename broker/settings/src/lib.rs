@@ -6,6 +6,7 @@
 
 mod alter;
 mod broker;
+mod coordinator;
 mod definition;
 mod identity;
 mod layers;
@@ -19,6 +20,7 @@ mod value;
 
 pub use alter::{Alteration, Edit, Refusal, Scope};
 pub use broker::{BrokerSettings, IoBackend, MAX_SHARDS, ReplicaSelector};
+pub use coordinator::{Assignor, CoordinatorSettings, MigrationPolicy, RebalanceProtocols};
 pub use identity::Voter;
 pub use layers::{Described, Layers, Overrides, Source, Synonym};
 pub use listeners::Listener;

@@ -123,7 +123,7 @@ pub fn review(
         return (findings, None);
     }
     note_outranked(&mut findings, &given);
-    match BrokerSettings::new(given, host_name).and_then(check_topic_defaults) {
+    match BrokerSettings::new(given, host_name).and_then(check_defaults) {
         Ok(settings) => (findings, Some(settings)),
         Err(conflicts) => {
             conflicts
@@ -258,7 +258,7 @@ fn note_outranked(findings: &mut [Finding], given: &Given) {
     }
 }
 
-fn check_topic_defaults(settings: BrokerSettings) -> Result<BrokerSettings, Vec<Conflict>> {
+fn check_defaults(settings: BrokerSettings) -> Result<BrokerSettings, Vec<Conflict>> {
     match Layers::of_file(&settings).check_defaults() {
         Ok(()) => Ok(settings),
         Err(conflict) => Err(vec![conflict]),

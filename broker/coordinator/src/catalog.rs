@@ -11,6 +11,12 @@ pub struct TopicInfo<'a> {
     pub partition_count: i32,
 }
 
+impl TopicInfo<'_> {
+    pub fn has_partition(&self, index: i32) -> bool {
+        (0..self.partition_count).contains(&index)
+    }
+}
+
 /// The metadata as of the change that made this node the partition's leader, or later. So a topic
 /// that the log names and the catalog lacks has been deleted.
 pub trait Catalog {

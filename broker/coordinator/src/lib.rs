@@ -14,6 +14,7 @@ pub use catalog::{Catalog, TopicInfo};
 /// Iterates in an order that depends only on what was done to it. Clients choose the keys, so the
 /// hash is seeded.
 type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
+type Set<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
 
 /// The partition of an internal topic that holds `key`: Java's `String.hashCode`, made positive.
 pub fn partition_for(key: &str, partition_count: usize) -> i32 {

@@ -13,6 +13,9 @@ use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
     SyncGroupRequest, SyncGroupResponse,
 };
+use klamm_protocol::ErrorCode;
+
+use super::records::MAX_TEXT_BYTES;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Command {
@@ -74,5 +77,18 @@ impl Request {
             Self::Describe(group_id) | Self::Delete(group_id) => group_id,
             Self::List(_) => return None,
         })
+    }
+
+    /// Kafka lets old clients keep offsets under the empty id, and tools look after those.
+    pub(super) fn check_group_id(&self) -> Result<(), ErrorCode> {
+        let may_be_empty = matches!(
+            self,
+            Self::CommitOffsets(_) | Self::FetchOffsets(_) | Self::Describe(_) | Self::Delete(_)
+        );
+        match self.group_id().map(|id| id.len()) {
+            Some(0) if !may_be_empty => Err(ErrorCode::InvalidGroupId),
+            Some(length) if length > MAX_TEXT_BYTES => Err(ErrorCode::InvalidGroupId),
+            _ => Ok(()),
+        }
     }
 }

@@ -17,8 +17,8 @@ pub struct Driver<M: Machine> {
 pub enum LoadError {
     #[error("the batch at offset {0} is unreadable: {1}")]
     Batch(i64, BatchError),
-    #[error("the record at offset {0} is malformed")]
-    Record(i64),
+    #[error("the record at offset {0} is unreadable: {1}")]
+    Record(i64, Unreadable),
 }
 
 impl<M: Machine> Driver<M> {
@@ -63,9 +63,8 @@ impl<M: Machine> Driver<M> {
         let key = record.key.unwrap_or_default();
         match self.machine.replay(key, record.value) {
             Ok(()) => {}
-            Err(Unreadable::Malformed) => return Err(LoadError::Record(record.offset)),
-            Err(_) if self.has_skipped => {}
-            Err(why) => {
+            Err(Unreadable::UnknownType(_)) if self.has_skipped => {}
+            Err(why @ Unreadable::UnknownType(_)) => {
                 self.has_skipped = true;
                 tracing::warn!(
                     "a coordinator skips the record at offset {}, and any more that it does not \
@@ -73,6 +72,7 @@ impl<M: Machine> Driver<M> {
                     record.offset
                 );
             }
+            Err(why) => return Err(LoadError::Record(record.offset, why)),
         }
         Ok(())
     }

@@ -52,16 +52,14 @@ pub trait Machine: Sized {
     fn refusal(command: &Self::Command, error: ErrorCode) -> Self::Reply;
 }
 
-/// Why a record was not replayed.
+/// Why a record was not replayed. But for an unknown type, loading stops: to go on would lose state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unreadable {
     /// Left by a newer release. Loading skips it, as Kafka does.
     #[error("its type, {0}, is unknown")]
     UnknownType(i16),
-    /// Left by a newer release. Loading skips it, as Kafka does.
     #[error("version {version} of its type, {record_type}, is unknown")]
     UnknownVersion { record_type: i16, version: i16 },
-    /// Loading stops, since to go on would lose state without a word.
     #[error("it is malformed")]
     Malformed,
 }

@@ -8,7 +8,7 @@ use klamm_protocol::batch::{Builder, HEADER_BYTES};
 /// A batch grows past this only to keep together records that must not be parted.
 pub const BATCH_BYTES: usize = 512 * 1024;
 /// The most that a record takes in a batch besides its key and value.
-pub(crate) const RECORD_OVERHEAD_BYTES: usize = 24;
+const RECORD_OVERHEAD_BYTES: usize = 24;
 /// Buffers that one large command grew past this are not kept.
 const KEPT_BYTES: usize = 16 * 1024;
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use klamm_settings::GroupSettings;
 use uuid::Uuid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +25,8 @@ pub trait Catalog {
 
     fn topic_by_id(&self, id: Uuid) -> Option<TopicInfo<'_>>;
 
-    /// In order of name.
-    fn topics(&self) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_>;
+    /// The topics whose names are `first` or later, in order.
+    fn topics_from(&self, first: &str) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_>;
+
+    fn group_settings(&self, group_id: &str) -> GroupSettings;
 }

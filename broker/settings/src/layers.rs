@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::broker::{self, Conflict};
 use crate::definition::{Definition, Unit};
 use crate::value::{FromValue, Type, Value};
-use crate::{BrokerSettings, ElectionRules, TopicSettings, coordinator, topic};
+use crate::{BrokerSettings, ElectionRules, TopicSettings, coordinator, group, topic};
 
 /// Values set through the config APIs, by name.
 pub type Overrides = BTreeMap<String, String>;
@@ -31,6 +31,7 @@ pub enum Source {
     Cluster = 3,
     File = 4,
     Default = 5,
+    Group = 8,
 }
 
 /// A setting as DescribeConfigs reports it.
@@ -65,7 +66,7 @@ struct Candidate {
 
 /// A stored override passed its check when it was made. One that no longer does is passed over,
 /// so that an upgrade cannot keep a node from starting.
-fn stored(overrides: &Overrides, definition: &Definition) -> Option<Value> {
+pub(crate) fn stored(overrides: &Overrides, definition: &Definition) -> Option<Value> {
     definition.parse(overrides.get(definition.name)?).ok()
 }
 
@@ -128,6 +129,31 @@ impl<'a> Layers<'a> {
             describe(&definition, &value, candidates)
         });
         sorted(described)
+    }
+
+    pub fn describe_group(self, overrides: &Overrides) -> Vec<Described> {
+        sorted(group::definitions().map(|definition| {
+            let candidate = |value: Option<Value>, source| {
+                value.map(|value| Candidate {
+                    name: definition.name,
+                    value,
+                    unit: Unit::Same,
+                    source,
+                })
+            };
+            let own = candidate(stored(overrides, &definition), Source::Group);
+            let mut candidates = Vec::from_iter(own);
+            let synonym = definition.synonyms[0].map(|synonym| synonym.name);
+            match broker::definitions().find(|of_broker| Some(of_broker.name) == synonym) {
+                Some(of_broker) => candidates.extend(self.candidates(of_broker, Unit::Same)),
+                None => {
+                    let default = Some(definition.default_value());
+                    candidates.extend(candidate(default, Source::Default));
+                }
+            }
+            let value = (candidates.first()).map_or(Value::Unset, |first| first.value.clone());
+            describe(&definition, &value, candidates.into_iter())
+        }))
     }
 
     /// Every setting of this broker.

@@ -1,5 +1,7 @@
 //! The broker's settings for groups and offsets. The defaults are Kafka's.
 
+use klamm_settings::{Assignor, MigrationPolicy};
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// `group.initial.rebalance.delay.ms`
@@ -10,6 +12,12 @@ pub struct Settings {
     pub max_session_timeout_ms: i32,
     /// `group.max.size`
     pub max_size: usize,
+    /// `group.consumer.max.size`
+    pub consumer_max_size: usize,
+    /// `group.consumer.assignors`. Not empty.
+    pub consumer_assignors: Vec<Assignor>,
+    /// `group.consumer.migration.policy`
+    pub consumer_migration_policy: MigrationPolicy,
     /// `offset.metadata.max.bytes`
     pub offset_metadata_max_bytes: usize,
     /// `offsets.retention.minutes`
@@ -28,6 +36,12 @@ impl Default for Settings {
             min_session_timeout_ms: 6_000,
             max_session_timeout_ms: 1_800_000,
             max_size: i32::MAX as usize,
+            consumer_max_size: i32::MAX as usize,
+            consumer_assignors: vec![Assignor::Uniform, Assignor::Range],
+            consumer_migration_policy: MigrationPolicy {
+                upgrade: true,
+                downgrade: true,
+            },
             offset_metadata_max_bytes: 4_096,
             offsets_retention_ms: 7 * 24 * 3_600_000,
             offsets_retention_check_interval_ms: 600_000,

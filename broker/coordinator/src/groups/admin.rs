@@ -54,6 +54,7 @@ impl GroupCoordinator {
         let described = DescribedGroup::default().with_group_id(id.clone());
         let why = match self.groups.get(id.as_str()) {
             Some(Group::Classic(group)) => return group.describe(described),
+            Some(Group::Consumer(_)) => "is not a classic group",
             None if self.has_group(id) => return described.with_group_state(SIMPLE.state.into()),
             None => "not found",
         };

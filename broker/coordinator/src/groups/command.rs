@@ -3,15 +3,16 @@
 //! A command concerns one group, or every group of the partition. The handler of an API that names
 //! several sends a command for each. A reply has only what the command's version can carry.
 
+use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup as DescribedConsumerGroup;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponseGroup;
 use kafka_protocol::messages::{
-    GroupId, HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse,
-    LeaveGroupRequest, LeaveGroupResponse, ListGroupsRequest, ListGroupsResponse,
-    OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
-    SyncGroupRequest, SyncGroupResponse,
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, GroupId, HeartbeatRequest,
+    HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse,
+    ListGroupsRequest, ListGroupsResponse, OffsetCommitRequest, OffsetCommitResponse,
+    OffsetDeleteRequest, OffsetDeleteResponse, SyncGroupRequest, SyncGroupResponse,
 };
 use klamm_protocol::ErrorCode;
 
@@ -46,6 +47,8 @@ pub enum Request {
     List(ListGroupsRequest),
     Describe(GroupId),
     Delete(GroupId),
+    ConsumerHeartbeat(ConsumerGroupHeartbeatRequest, Client),
+    ConsumerDescribe(GroupId),
 }
 
 /// Has the name of the request that it answers.
@@ -61,6 +64,8 @@ pub enum Reply {
     List(ListGroupsResponse),
     Describe(DescribedGroup),
     Delete(DeletableGroupResult),
+    ConsumerHeartbeat(ConsumerGroupHeartbeatResponse),
+    ConsumerDescribe(DescribedConsumerGroup),
 }
 
 impl Request {
@@ -74,7 +79,10 @@ impl Request {
             Self::CommitOffsets(request) => &request.group_id,
             Self::FetchOffsets(request) => &request.group_id,
             Self::DeleteOffsets(request) => &request.group_id,
-            Self::Describe(group_id) | Self::Delete(group_id) => group_id,
+            Self::ConsumerHeartbeat(request, _) => &request.group_id,
+            Self::Describe(group_id)
+            | Self::Delete(group_id)
+            | Self::ConsumerDescribe(group_id) => group_id,
             Self::List(_) => return None,
         })
     }
@@ -86,6 +94,8 @@ impl Request {
             Self::CommitOffsets(_) | Self::FetchOffsets(_) | Self::Describe(_) | Self::Delete(_)
         );
         match self.group_id().map(|id| id.len()) {
+            // It has an error and a message of its own for this.
+            _ if matches!(self, Self::ConsumerHeartbeat(..)) => Ok(()),
             Some(0) if !may_be_empty => Err(ErrorCode::InvalidGroupId),
             Some(length) if length > MAX_TEXT_BYTES => Err(ErrorCode::InvalidGroupId),
             _ => Ok(()),

@@ -6,10 +6,12 @@ use klamm_protocol::ErrorCode;
 
 use super::Turn;
 use super::classic::ClassicGroup;
+use super::consumer::ConsumerGroup;
 use super::offsets::Commit;
 
 pub(super) enum Group {
     Classic(Box<ClassicGroup>),
+    Consumer(Box<ConsumerGroup>),
 }
 
 /// How ListGroups shows a group.
@@ -27,6 +29,7 @@ impl Group {
     pub fn listing(&self) -> Listing<'_> {
         match self {
             Self::Classic(group) => group.listing(),
+            Self::Consumer(group) => group.listing(),
         }
     }
 
@@ -34,6 +37,7 @@ impl Group {
     pub fn is_empty(&self) -> bool {
         match self {
             Self::Classic(group) => group.is_empty(),
+            Self::Consumer(group) => group.is_empty(),
         }
     }
 
@@ -41,6 +45,7 @@ impl Group {
     pub fn is_abandoned(&self) -> bool {
         match self {
             Self::Classic(group) => group.is_abandoned(),
+            Self::Consumer(group) => group.is_empty(),
         }
     }
 
@@ -48,18 +53,20 @@ impl Group {
     pub fn admit_commit(
         &self,
         request: &OffsetCommitRequest,
-        _version: i16,
-        _commits: &[Commit<'_>],
+        version: i16,
+        commits: &[Commit<'_>],
         turn: &mut Turn<'_>,
     ) -> Result<(), ErrorCode> {
         match self {
             Self::Classic(group) => group.admit_commit(request, turn),
+            Self::Consumer(group) => group.admit_commit(request, version, commits),
         }
     }
 
-    pub fn admit_fetch(&self, _request: &OffsetFetchRequestGroup) -> Result<(), ErrorCode> {
+    pub fn admit_fetch(&self, request: &OffsetFetchRequestGroup) -> Result<(), ErrorCode> {
         match self {
             Self::Classic(_) => Ok(()),
+            Self::Consumer(group) => group.admit_fetch(request),
         }
     }
 
@@ -67,6 +74,7 @@ impl Group {
     pub fn subscription(&self) -> Option<Subscription<'_>> {
         match self {
             Self::Classic(group) => group.subscription(),
+            Self::Consumer(group) => Some(group.subscription()),
         }
     }
 
@@ -75,6 +83,7 @@ impl Group {
     pub fn offsets_age_from(&self) -> Option<i64> {
         match self {
             Self::Classic(group) => group.offsets_age_from(),
+            Self::Consumer(group) => group.offsets_age_from(),
         }
     }
 
@@ -82,6 +91,7 @@ impl Group {
     pub fn dissolve(&mut self, turn: &mut Turn<'_>) {
         match self {
             Self::Classic(group) => group.dissolve(turn),
+            Self::Consumer(group) => group.dissolve(turn),
         }
     }
 }

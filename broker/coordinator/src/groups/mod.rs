@@ -6,10 +6,12 @@
 mod admin;
 mod classic;
 mod command;
+mod consumer;
 mod group;
 mod offsets;
 mod records;
 mod refusal;
+mod roster;
 mod settings;
 
 use std::sync::Arc;
@@ -34,11 +36,13 @@ pub struct GroupCoordinator {
     /// Apart from the groups, since they outlast a group's change of kind.
     offsets: Offsets,
     sweep: offsets::Sweep,
+    topic_log: roster::TopicLog,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Timer {
     Classic(classic::Timer),
+    Consumer(consumer::Timer),
     /// Offsets and groups are due to be checked for expiry.
     Sweep,
 }
@@ -50,6 +54,7 @@ impl GroupCoordinator {
             groups: Map::default(),
             offsets: Offsets::new(allowance.clone()),
             sweep: offsets::Sweep::default(),
+            topic_log: roster::TopicLog::default(),
             allowance,
         }
     }
@@ -67,7 +72,31 @@ impl GroupCoordinator {
     ) -> Result<Option<Reply>, ErrorCode> {
         command.request.check_group_id()?;
         let version = command.version;
+        let group = (command.request.group_id()).and_then(|id| self.groups.get(id.as_str()));
+        // An empty consumer group is left to the classic code, which knows no member of it and
+        // replaces it if one joins.
+        let has_consumers = matches!(group, Some(Group::Consumer(group)) if !group.is_empty());
         Ok(Some(match &command.request {
+            Request::Join(request, client) if has_consumers => {
+                self.join_consumer_group(request, client, version, turn)?
+            }
+            Request::Sync(request) if has_consumers => {
+                Reply::Sync(self.sync_consumer_group(request, turn)?)
+            }
+            Request::Heartbeat(request) if has_consumers => {
+                Reply::Heartbeat(self.heartbeat_in_consumer_group(request, turn)?)
+            }
+            Request::Leave(request) if has_consumers => {
+                Reply::Leave(self.leave_consumer_group(request, version, turn))
+            }
+            Request::ConsumerHeartbeat(request, client) => {
+                Reply::ConsumerHeartbeat(self.consumer_heartbeat(request, client, version, turn))
+            }
+            Request::ConsumerDescribe(group_id) => Reply::ConsumerDescribe(self.describe_consumer(
+                group_id,
+                version,
+                turn.world.catalog,
+            )),
             Request::Join(request, client) => {
                 let waiter = classic::Waiter { token, version };
                 self.join_classic(waiter, request, client, turn)?;
@@ -105,6 +134,9 @@ impl Machine for GroupCoordinator {
         match record_type {
             records::offset::LEGACY_TYPE | records::offset::TYPE => self.offsets.replay(key, value),
             records::classic::TYPE => self.replay_classic(key, value),
+            _ if consumer::is_consumer_record(record_type) => {
+                self.replay_consumer(record_type, key, value)
+            }
             _ => Err(Unreadable::UnknownType(record_type)),
         }
     }
@@ -113,6 +145,7 @@ impl Machine for GroupCoordinator {
         for group in self.groups.values_mut() {
             match group {
                 Group::Classic(group) => group.start(&self.settings, turn),
+                Group::Consumer(group) => group.start(turn),
             }
         }
         self.forget_deleted_topics(None, turn);
@@ -132,11 +165,13 @@ impl Machine for GroupCoordinator {
     fn expire(&mut self, timer: Timer, turn: &mut Turn<'_>) {
         match timer {
             Timer::Classic(timer) => self.expire_classic(timer, turn),
+            Timer::Consumer(timer) => self.expire_consumer(timer, turn),
             Timer::Sweep => self.sweep(turn),
         }
     }
 
     fn topics_changed(&mut self, names: &[&str], turn: &mut Turn<'_>) {
+        self.topic_log.extend(names);
         self.forget_deleted_topics(Some(names), turn);
     }
 

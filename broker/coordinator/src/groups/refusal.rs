@@ -1,9 +1,11 @@
 //! The reply to a command that is refused as a whole.
 
+use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup as DescribedConsumerGroup;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{
-    HeartbeatResponse, LeaveGroupResponse, ListGroupsResponse, OffsetDeleteResponse,
+    ConsumerGroupHeartbeatResponse, HeartbeatResponse, LeaveGroupResponse, ListGroupsResponse,
+    OffsetDeleteResponse,
 };
 use klamm_protocol::ErrorCode;
 
@@ -36,6 +38,14 @@ pub(super) fn refusal(command: &Command, error: ErrorCode) -> Reply {
         Request::List(_) => Reply::List(ListGroupsResponse::default().with_error_code(code)),
         Request::Describe(group_id) => Reply::Describe(
             DescribedGroup::default()
+                .with_group_id(group_id.clone())
+                .with_error_code(code),
+        ),
+        Request::ConsumerHeartbeat(..) => Reply::ConsumerHeartbeat(
+            ConsumerGroupHeartbeatResponse::default().with_error_code(code),
+        ),
+        Request::ConsumerDescribe(group_id) => Reply::ConsumerDescribe(
+            DescribedConsumerGroup::default()
                 .with_group_id(group_id.clone())
                 .with_error_code(code),
         ),

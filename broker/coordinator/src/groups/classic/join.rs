@@ -14,7 +14,7 @@ use crate::groups::records::classic::GroupValue;
 use crate::groups::{Client, GroupCoordinator, Reply, Settings, Turn, text};
 
 /// From this version a new member is first told its id, so that a retry adds no second member.
-const ID_REQUIRED_VERSION: i16 = 4;
+pub(in crate::groups) const ID_REQUIRED_VERSION: i16 = 4;
 const NULL_PROTOCOL_VERSION: i16 = 7;
 const SKIP_ASSIGNMENT_VERSION: i16 = 9;
 /// How long a member may wait in its first join. Its client may have given up long ago, and nothing
@@ -41,7 +41,7 @@ impl GroupCoordinator {
         turn: &mut Turn<'_>,
     ) -> Result<(), ErrorCode> {
         self.check_join(request)?;
-        if !self.groups.contains_key(request.group_id.as_str()) {
+        if self.classic(&request.group_id).is_none() {
             self.create_classic(request, turn)?;
         }
         let (group, settings, allowance) =
@@ -88,6 +88,9 @@ impl GroupCoordinator {
         }
         if !(self.allowance).has_room_for(GROUP_BYTES + request.group_id.len()) {
             return Err(ErrorCode::GroupMaxSizeReached);
+        }
+        if let Some(empty) = self.groups.get_mut(request.group_id.as_str()) {
+            empty.dissolve(turn);
         }
         let value = GroupValue {
             state_timestamp: turn.world.wall_clock_ms,
@@ -297,7 +300,7 @@ fn names_a_protocol(request: &JoinGroupRequest) -> bool {
     !request.protocol_type.is_empty() && !request.protocols.is_empty()
 }
 
-fn new_member_id(prefix: &str, turn: &Turn<'_>) -> Arc<str> {
+pub(in crate::groups) fn new_member_id(prefix: &str, turn: &Turn<'_>) -> Arc<str> {
     let prefix = &prefix[..prefix.floor_char_boundary(MAX_ID_PREFIX_BYTES)];
     format!("{prefix}-{}", turn.random_uuid()).into()
 }

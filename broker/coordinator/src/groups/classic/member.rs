@@ -55,7 +55,7 @@ pub(super) struct Progress {
 
 impl Member {
     /// Copies what it keeps, since a request's fields hold on to its whole frame.
-    pub(super) fn joining(id: Arc<str>, request: &JoinGroupRequest, client: &Client) -> Self {
+    pub fn joining(id: Arc<str>, request: &JoinGroupRequest, client: &Client) -> Self {
         let mut names = Set::default();
         let protocols = (request.protocols.iter())
             .filter(|protocol| names.insert(&protocol.name))

@@ -14,11 +14,11 @@ mod view;
 
 use std::sync::Arc;
 
-pub(super) use join::join_refusal;
+pub(super) use join::{ID_REQUIRED_VERSION, join_refusal, new_member_id};
 use klamm_protocol::{ErrorCode, Reader};
-use member::Member;
-pub(super) use member::Waiter;
+pub(super) use member::{Member, Waiter};
 use roster::Roster;
+pub(super) use session::leave_reply;
 pub(super) use sync::sync_refusal;
 
 use super::group::Group;
@@ -72,7 +72,9 @@ pub struct Timer {
 
 impl GroupCoordinator {
     fn classic(&mut self, id: &str) -> Option<(&mut ClassicGroup, &Settings, &Allowance)> {
-        let Group::Classic(group) = self.groups.get_mut(id)?;
+        let Group::Classic(group) = self.groups.get_mut(id)? else {
+            return None;
+        };
         Some((group, &self.settings, &self.allowance))
     }
 
@@ -172,7 +174,9 @@ impl ClassicGroup {
         for member in self.members.iter() {
             self.renew_session(member, turn);
         }
-        if self.members.len() > settings.max_size {
+        // A consumer group that was downgraded before it had settled is stored without a leader.
+        let is_unsettled = self.state == State::Stable && self.leader.is_none();
+        if is_unsettled || self.members.len() > settings.max_size {
             self.rebalance(turn);
         }
     }

@@ -77,7 +77,7 @@ impl<'a> OffsetValue<'a> {
                 value.expire_timestamp = Some(fields.i64()?).filter(|&at| at != -1);
             }
             fields.tags(|tag, mut field| {
-                if tag == TOPIC_ID_TAG.into() {
+                if tag == u32::from(TOPIC_ID_TAG) {
                     value.topic_id = field.uuid()?;
                 }
                 Some(())

@@ -7,6 +7,7 @@ mod acceptor;
 mod api;
 mod connection;
 mod control;
+mod coordinator;
 pub mod node;
 mod replication;
 mod shard;

@@ -11,6 +11,8 @@ use super::RequestContext;
 pub const TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
 /// Create, alter, describe, cluster action, describe configs, alter configs and idempotent write.
 pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+/// Read, delete, describe, describe configs and alter configs.
+pub const GROUP_OPERATIONS: i32 = 0b0_1101_0100_1000;
 const OPERATIONS_NOT_ASKED_FOR: i32 = i32::MIN;
 
 pub fn operations_if(asked: bool, operations: i32) -> i32 {

@@ -13,6 +13,8 @@ use uuid::Uuid;
 
 use super::RequestContext;
 use super::listing::{self, CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, operations_if};
+use crate::coordinator::groups::GroupCoordinator;
+use crate::coordinator::{Hosted, create_topic};
 
 const FIRST_VERSION_WITH_LISTENER_ERROR: i16 = 6;
 const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
@@ -83,6 +85,9 @@ fn invalid(asked: Vec<MetadataRequestTopic>) -> MetadataResponse {
 /// As in Kafka, this request is still told that they are unknown, whatever comes of it; the next
 /// one finds them. Internal topics are left to their coordinators, which know what they need.
 async fn create_missing(context: &RequestContext, asked: &BTreeSet<TopicName>) {
+    if asked.contains(&TopicName(GroupCoordinator::TOPIC.into())) {
+        create_topic::<GroupCoordinator>(context).await;
+    }
     let missing = asked.iter().filter(|name| {
         context.image.topic(name).is_none()
             && !names::is_internal(name)

@@ -13,7 +13,7 @@ mod stores;
 mod timers;
 mod topics;
 mod watches;
-mod wheel;
+pub mod wheel;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::sync::Arc;
@@ -27,7 +27,7 @@ use klamm_storage::StorageError;
 pub use self::appends::{Acks, Appender, Cause, Demand, Outcome, Ticket};
 pub use self::budget::{Account, Budget};
 pub use self::life::{Plan, Reports, run};
-pub use self::partition::{Answer, NO_EPOCH, Partition};
+pub use self::partition::{Answer, NO_EPOCH, Partition, Standing, Tenure};
 pub use self::peers::Wiring;
 pub use self::routing::{Address, ByShard};
 pub use self::timers::Alarm;
@@ -36,6 +36,8 @@ pub use self::watches::{Inbox, Watch, Watcher};
 use crate::api::fetch::Sessions;
 use crate::connection::Connections;
 use crate::control::ControllerClient;
+use crate::coordinator::Coordinators;
+use crate::coordinator::groups::GroupCoordinator;
 use crate::replication::Replication;
 
 pub struct Shard {
@@ -49,6 +51,7 @@ pub struct Shard {
     pub watchers: watches::Watchers,
     pub sessions: RefCell<Sessions>,
     pub validator: RefCell<Validator>,
+    pub groups: Coordinators<GroupCoordinator>,
     pub connections: Connections,
     pub replication: Replication,
     peers: peers::Peers,

@@ -103,6 +103,28 @@ impl Log {
         }
     }
 
+    /// As [`Self::read`], for a reader in this process: every part is in memory.
+    pub async fn read_into_memory(&self, mut request: ReadRequest) -> Result<Records, ReadError> {
+        loop {
+            let segment = match self.answer(&mut request)? {
+                Answer::Ready(records) => return Ok(records),
+                Answer::InFile(segment) => segment,
+            };
+            let read = async {
+                let mut records = segment.read(request).await?;
+                for part in &mut records.parts {
+                    if let Part::File(range) = part {
+                        *part = Part::Memory(segment.bytes(range.position, range.length).await?);
+                    }
+                }
+                Ok(records)
+            };
+            if let Some(records) = self.consult(&segment, read).await? {
+                return Ok(records);
+            }
+        }
+    }
+
     /// Runs `work` with the segment's index loaded. `None` if the segment was removed or replaced
     /// meanwhile, and the log has to be looked at again.
     async fn consult<T>(

@@ -144,7 +144,7 @@ impl Segment {
     }
 
     /// A range below the segment's size, in one piece.
-    pub(super) async fn bytes(&self, position: u64, length: usize) -> Result<Bytes> {
+    pub async fn bytes(&self, position: u64, length: usize) -> Result<Bytes> {
         let mut pieces = self
             .pieces(self.sources(position..position + length as u64)?)
             .await?;

@@ -8,6 +8,7 @@ mod follower;
 mod leader;
 mod role;
 mod streams;
+mod tenure;
 mod waiters;
 
 use std::cell::{Cell, RefCell};
@@ -23,6 +24,7 @@ use klamm_storage::Log;
 
 use self::role::Role;
 pub use self::streams::Answer;
+pub use self::tenure::{Standing, Tenure};
 use self::waiters::Waiters;
 pub(super) use self::waiters::{Goal, Waiter};
 use super::Shard;

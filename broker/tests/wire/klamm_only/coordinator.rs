@@ -1,0 +1,89 @@
+//! The group coordinator under a small budget, at a stop, and over a log of many segments.
+
+use super::{MIB, Target};
+use crate::groups::offset_commit::{self, outcomes};
+use crate::groups::{Member, OFFSETS_TOPIC};
+use crate::prelude::*;
+use crate::support::{Klamm, wait_for};
+
+#[test]
+fn parked_joins_leave_the_budget_to_others() {
+    const MEMBERS: usize = 40;
+    // Each join counts for more than a shard's share while it is decoded.
+    let mut target = Target::start(&["memory.budget.bytes=3145728"]);
+    let group = target.client.group("group");
+    let mut leader = Member::new(&target.client, &group).settled();
+    let parked = Vec::from_iter((0..MEMBERS).map(|_| {
+        let mut member = Member::new(&target.client, &group);
+        member.request.protocols[0].metadata = vec![0; 20_000].into();
+        (member.begin_join(), member)
+    }));
+    let all_wait = Ok(("PreparingRebalance".into(), MEMBERS + 1));
+    wait_for("every join", || {
+        (target.client.group_state(&group) == all_wait).then_some(())
+    });
+    target.assert_serving();
+    assert_eq!(leader.join().members.len(), MEMBERS + 1);
+    for (pending, mut member) in parked {
+        assert_eq!(member.end_join(pending).generation_id, 2);
+    }
+    target.assert_unharmed(64 * MIB);
+}
+
+#[test]
+fn a_parked_join_ends_with_its_connection_and_with_the_node() {
+    let mut broker = Broker::klamm(&[]);
+    let mut client = broker.connect();
+    let group = client.group("group");
+    let _leader = Member::new(&client, &group).settled();
+    let [mut leaving, mut staying] = [(); 2].map(|()| Member::new(&client, &group));
+    let (left, stayed) = (leaving.begin_join(), staying.begin_join());
+    leaving.client.finish_writing();
+    assert_eq!(
+        outcome(leaving.client.receive(left).error_code),
+        Err(NotCoordinator)
+    );
+    leaving.client.assert_closed();
+
+    wait_for("the join", || {
+        (client.group_state(&group).ok()?.1 == 3).then_some(())
+    });
+    assert!(broker.process().terminate().success());
+    assert_eq!(
+        outcome(staying.client.receive(stayed).error_code),
+        Err(NotCoordinator)
+    );
+    assert!(!broker.process().log().contains("replies unsent"));
+}
+
+/// With empty segments in the middle and at the end, on which Kafka once looped for ever
+/// (KAFKA-9065). Acknowledged commits are synced even where other topics are not.
+#[test]
+fn a_log_of_many_segments_is_loaded_whole() {
+    const GROUPS: i64 = 40;
+    let mut klamm = Klamm::start(&[
+        "offsets.topic.num.partitions=1",
+        "offsets.topic.segment.bytes=1048576",
+        "log.flush.interval.messages=1000000",
+    ]);
+    let mut client = Client::connect(klamm.address, Kind::Klamm, "");
+    let topic = client.create_topic("topic", 1, &[]);
+    for number in 0..GROUPS {
+        let group = client.group(&number.to_string());
+        let mut commit = offset_commit::request(&group, &topic, &[(0, number); 25]);
+        for partition in &mut commit.topics[0].partitions {
+            partition.committed_metadata = Some(text(&"m".repeat(4096)));
+        }
+        assert_eq!(outcomes(&client.call(&commit)), [Ok(()); 25]);
+    }
+    assert!(klamm.process.terminate().success());
+    let directory = klamm.log_directory().join(format!("{OFFSETS_TOPIC}-0"));
+    assert!(directory.is_dir());
+
+    klamm.start_again(&[]);
+    let mut client = Client::connect(klamm.address, Kind::Klamm, "");
+    for number in 0..GROUPS {
+        let group = client.group(&number.to_string());
+        assert_eq!(client.offset(&group, &topic, 0), Ok(number));
+    }
+}

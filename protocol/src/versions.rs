@@ -61,6 +61,8 @@ pub const APIS: &[Api] = &[
     api(ApiKey::UpdateFeatures, 0, 2, SMALL),
     api(ApiKey::DescribeCluster, 0, 2, SMALL),
     api(ApiKey::UnregisterBroker, 0, 0, SMALL),
+    api(ApiKey::ConsumerGroupHeartbeat, 0, 1, LIST),
+    api(ApiKey::ConsumerGroupDescribe, 0, 1, LIST),
     api(ApiKey::ListConfigResources, 0, 1, SMALL),
     api(ApiKey::DescribeTopicPartitions, 0, 0, LIST),
 ];

@@ -46,6 +46,12 @@ pub async fn ask_all(context: &RequestContext, request: Request) -> Vec<Reply> {
     coordinator::ask_all::<GroupCoordinator>(context, command(context, request)).await
 }
 
+pub fn has_consumer_protocol(context: &RequestContext) -> bool {
+    let is_on = |(name, level)| name == "group.version" && level >= 1;
+    let settings = &context.settings.coordinator;
+    settings.group_coordinator_rebalance_protocols.consumer && context.image.features().any(is_on)
+}
+
 /// Each group once, so that a short request cannot ask for a reply of any size.
 pub fn distinct(ids: Vec<GroupId>) -> impl Iterator<Item = GroupId> {
     let mut seen = BTreeSet::new();

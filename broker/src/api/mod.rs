@@ -8,6 +8,8 @@ mod admin;
 mod alter_configs;
 mod api_versions;
 mod configs;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
 mod delete_groups;
@@ -121,6 +123,8 @@ macro_rules! handlers {
 handlers! {
     AlterConfigs => alter_configs,
     ApiVersions => api_versions,
+    ConsumerGroupDescribe => consumer_group_describe,
+    ConsumerGroupHeartbeat => consumer_group_heartbeat,
     CreatePartitions => create_partitions,
     CreateTopics => create_topics,
     DeleteGroups => delete_groups,

@@ -4,6 +4,7 @@ use klamm_controller::{Image, Topic};
 use klamm_coordinator::machine::World;
 use klamm_coordinator::{Catalog, TopicInfo};
 use klamm_runtime::Instant;
+use klamm_settings::{BrokerSettings, GroupSettings};
 use uuid::Uuid;
 
 use crate::shard::Shard;
@@ -19,13 +20,17 @@ pub fn in_world<T>(shard: &Shard, image: &Image, step: impl FnOnce(&World<'_>) -
     step(&World {
         now_ms: to_ms(shard.core.now()),
         wall_clock_ms: shard.core.wall_clock_ms(),
-        catalog: &View { image },
+        catalog: &View {
+            image,
+            settings: &shard.settings,
+        },
         random: &|| shard.core.random(),
     })
 }
 
 struct View<'a> {
     image: &'a Image,
+    settings: &'a BrokerSettings,
 }
 
 fn info(topic: &Topic) -> TopicInfo<'_> {
@@ -45,7 +50,12 @@ impl Catalog for View<'_> {
         self.image.topic_by_id(id).map(|topic| info(topic))
     }
 
-    fn topics(&self) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_> {
-        Box::new(self.image.topics().map(|topic| info(topic)))
+    fn topics_from(&self, first: &str) -> Box<dyn Iterator<Item = TopicInfo<'_>> + '_> {
+        Box::new(self.image.topics_from(first).map(|topic| info(topic)))
+    }
+
+    fn group_settings(&self, group_id: &str) -> GroupSettings {
+        let overrides = self.image.group_overrides(group_id);
+        self.image.layers(self.settings).group(overrides)
     }
 }

@@ -66,6 +66,9 @@ fn settings(surroundings: &Surroundings<'_>) -> Arc<Settings> {
         offset_metadata_max_bytes: own.offset_metadata_max_bytes,
         offsets_retention_ms: own.offsets_retention_minutes * MS_PER_MINUTE,
         offsets_retention_check_interval_ms: check_interval_ms as i64,
+        consumer_max_size: own.group_consumer_max_size,
+        consumer_assignors: own.group_consumer_assignors.clone(),
+        consumer_migration_policy: own.group_consumer_migration_policy,
         max_write_bytes: surroundings.max_write_bytes,
     })
 }

@@ -8,6 +8,7 @@ mod api;
 mod connection;
 mod control;
 mod coordinator;
+mod dial;
 pub mod node;
 mod replication;
 mod shard;

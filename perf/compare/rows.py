@@ -5,13 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from operator import attrgetter
+from typing import Any
 
-from .results import Phase, Run
+from .results import Phase, Run, Strain, Trial
 
 MIB = 1024 * 1024
 RETAINED_BYTES = 1024 * MIB
+NODES = 3
+"""In a cluster. Each has a replica of every partition."""
 
-Formula = Callable[[Sequence[Run]], float]
+Formula = Callable[[Sequence[Any]], float]
 
 
 @dataclass(frozen=True)
@@ -19,13 +22,15 @@ class Figure:
     label: str
     phase: Phase
     formula: Formula
-    """Over all of one contender's runs."""
+    """Over all of one contender's outcomes in that phase."""
     lower_is_better: bool = False
     is_latency: bool = False
     goal: float | None = None
     """For Klamm's figure divided by Kafka's."""
     limit: float | None = None
-    """For Klamm's figure itself."""
+    """What Klamm's figure itself must stay under."""
+    floor: float | None = None
+    """What Klamm's figure must reach for the row to show anything."""
     source: str | None = None
     """The row whose runs are used, if not the figure's own."""
 
@@ -69,11 +74,34 @@ IDLE_CPU = _quotient("idle CPU, % of a core", "usage.broker_cpu_seconds", "usage
 RESIDENT = Figure("resident memory when idle, MiB", Phase.IDLE, _peak_resident_mib, lower_is_better=True, goal=0.1)
 
 
+class Stage(Enum):
+    """How the contenders are set up. They are started anew for each stage."""
+
+    ONE_NODE = auto()
+    CLUSTER = auto()
+    FAILOVER = auto()
+    SATURATION = auto()
+
+    @property
+    def takes_turns(self) -> bool:
+        """Otherwise the contenders keep their default timeouts, and so can't be paused: each ends before the next."""
+        return self in (Stage.ONE_NODE, Stage.CLUSTER)
+
+
 class Kind(Enum):
     FOOTPRINT = auto()
     PRODUCE = auto()
     SECOND_READ = auto()
     FIRST_READ = auto()
+    FAILOVER = auto()
+    SATURATION = auto()
+
+
+@dataclass(frozen=True)
+class Fault:
+    is_silent: bool
+    """The node's packets are dropped. Otherwise it is killed."""
+    hits_controller: bool
 
 
 @dataclass(frozen=True)
@@ -86,6 +114,8 @@ class Row:
     topic_settings: Mapping[str, str | int] = field(default_factory=dict)
     disk_share_goal: float | None = None
     """The share of the disk's own rate that Klamm must reach, where the disk keeps it from a rate's goal."""
+    stage: Stage = Stage.ONE_NODE
+    fault: Fault | None = None
 
     def shows(self, phase: Phase) -> bool:
         return any(figure.phase == phase for figure in self.figures)
@@ -94,9 +124,40 @@ class Row:
         return any(figure.phase == phase and figure.goal for figure in self.figures)
 
 
-def _retention(partitions: int, segment_mib: int) -> dict[str, str | int]:
+def _retention(partitions: int, segment_mib: int, replicas: int = 1) -> dict[str, str | int]:
     """Segments are sized to the load's rate, so that they roll within seconds."""
-    return {"retention.bytes": RETAINED_BYTES // partitions, "segment.bytes": segment_mib * MIB}
+    return {"retention.bytes": RETAINED_BYTES // partitions // replicas, "segment.bytes": segment_mib * MIB}
+
+
+def _failover(name: str, fault: Fault) -> Row:
+    def worst(trials: Sequence[Trial]) -> float:
+        return max(trial.wait_seconds for trial in trials)
+
+    client, goal = (Phase.IMPATIENT_CLIENT, 1 / 3) if fault.is_silent else (Phase.DEFAULT_CLIENT, 1 / 10)
+    figures = [
+        Figure(f"longest wait, {client}, median, s", client, _median("wait_seconds"), goal=goal),
+        Figure(f"longest wait, {client}, worst, s", client, worst, goal=goal),
+        Figure("new leaders listed after, median, s", client, _median("moved_seconds")),
+    ]
+    if fault.is_silent:
+        figures.append(Figure(f"longest wait, {Phase.DEFAULT_CLIENT}, s", Phase.DEFAULT_CLIENT, worst))
+    figures = [replace(figure, lower_is_better=True) for figure in figures]
+    return Row(name, Kind.FAILOVER, figures, stage=Stage.FAILOVER, fault=fault)
+
+
+def _saturated(label: str, path: str, scale: float = 1, floor: float | None = None) -> Figure:
+    return Figure(label, Phase.SATURATED, _median(path, scale), floor=floor)
+
+
+def _never(label: str, path: str) -> Figure:
+    return Figure(label, Phase.SATURATED, lambda each: sum(map(attrgetter(path), each)), lower_is_better=True, limit=1)
+
+
+def _saturated_rate(label: str, path: str) -> Figure:
+    def formula(strains: Sequence[Strain]) -> float:
+        return float(sum(map(attrgetter(path), strains)) / sum(each.saturation.seconds for each in strains) / 1e6)
+
+    return Figure(f"{label}, MB/s", Phase.SATURATED, formula)
 
 
 ROWS = [
@@ -177,7 +238,58 @@ ROWS = [
         ["batched"],
         _retention(16, segment_mib=64),
     ),
+    Row(
+        "cluster-small",
+        Kind.PRODUCE,
+        [REQUEST_RATE, REQUESTS_PER_CPU.aim(2), P50, P99.aim(1 / 2)],
+        ["small"],
+        _retention(16, segment_mib=4, replicas=NODES),
+        stage=Stage.CLUSTER,
+    ),
+    Row(
+        "cluster-batched",
+        Kind.PRODUCE,
+        [BYTE_RATE, BYTES_PER_CPU.aim(2), P50, P99],
+        ["batched"],
+        _retention(16, segment_mib=32, replicas=NODES),
+        stage=Stage.CLUSTER,
+    ),
+    # It comes last, since Kafka goes on deleting its 3,000 replicas long after it has answered.
+    Row(
+        "cluster-keyed",
+        Kind.PRODUCE,
+        [RECORD_RATE.aim(4), RECORDS_PER_CPU, P50, P99.aim(1 / 3)],
+        ["keyed"],
+        _retention(1000, segment_mib=2, replicas=NODES),
+        stage=Stage.CLUSTER,
+    ),
+    _failover("failover-kill", Fault(is_silent=False, hits_controller=False)),
+    _failover("failover-kill-controller", Fault(is_silent=False, hits_controller=True)),
+    _failover("failover-silence", Fault(is_silent=True, hits_controller=False)),
+    _failover("failover-silence-controller", Fault(is_silent=True, hits_controller=True)),
+    Row(
+        "saturation",
+        Kind.SATURATION,
+        [
+            _never("nodes fenced", "events.fencings"),
+            _never("controller elections", "events.elections"),
+            _never("leader changes", "events.leader_changes"),
+            _never("ISR shrinks", "events.isr_shrinks"),
+            _never("replicas out of sync at the end", "events.out_of_sync_replicas"),
+            _never("errors that ended a load", "load_errors"),
+            _saturated("length, s", "saturation.seconds"),
+            _saturated("the less busy CPU, % busy", "saturation.cpu_busy_share", 100, floor=99),
+            _saturated("disk, % busy", "saturation.disk_busy_share", 100, floor=95),
+            _saturated("disk, mean queue", "saturation.disk_queue_length"),
+            _saturated_rate("disk, written", "saturation.written_bytes"),
+            _saturated_rate("acknowledged", "acknowledged_bytes"),
+        ],
+        stage=Stage.SATURATION,
+    ),
 ]
+
+SATURATING_ROWS = [row for row in ROWS if row.name in ("cluster-small", "cluster-batched")]
+"""Their loads run together in the saturation row."""
 
 
 def choose(names: Sequence[str]) -> list[Row]:

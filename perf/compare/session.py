@@ -2,17 +2,17 @@
 
 import contextlib
 import math
-import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import profiler
+from . import failover, health, profiler, saturation
 from .bench import Bench, measure_disk
 from .contenders import KLAMM, Contender
 from .machine import Machine, process_cpu_seconds
 from .options import Options
+from .progress import say
 from .results import Phase, Results, Run, Work
 from .rows import REQUEST_RATE, Kind, Row
 
@@ -24,10 +24,6 @@ RATE_DURING_FIRST_READ = 1600
 """About 100 MB/s of the batched load."""
 
 Job = Callable[[Bench], Work]
-
-
-def say(text: str) -> None:
-    print(time.strftime("%H:%M:%S"), text, file=sys.stderr, flush=True)
 
 
 @dataclass
@@ -48,6 +44,16 @@ class Session:
                 self._second_read(row)
             case Kind.FIRST_READ:
                 self._first_read(row)
+            case Kind.FAILOVER:
+                for trial in failover.trials(row, *self._alone(), self.options):
+                    self.results.trials.append(trial)
+            case Kind.SATURATION:
+                self.results.strains.append(saturation.strain(row, *self._alone(), self.machine, self.options))
+
+    def _alone(self) -> tuple[Contender, Bench]:
+        """The one contender of a stage that has no turns."""
+        (contender,) = self.contenders
+        return contender, Bench(self.bench_binary, contender, self.machine)
 
     def _idle(self, row: Row) -> None:
         def rest(_: Bench) -> Work:
@@ -60,9 +66,9 @@ class Session:
 
     def _produce(self, row: Row) -> None:
         # Retention deletes records before they could be read back, so only a tail or a short run can check them.
-        load = ["produce", *self._load(row), *([] if "--tail" in row.load else ["--no-check"])]
+        load = ["produce", *self.options.load_of(row), *([] if "--tail" in row.load else ["--no-check"])]
         length = f"--seconds={self.options.seconds}"
-        self._each(lambda bench: bench.run("produce", *self._load(row), f"--requests={CHECKED_REQUESTS}"))
+        self._each(lambda bench: bench.run("produce", *self.options.load_of(row), f"--requests={CHECKED_REQUESTS}"))
         self._warm_up(row, lambda bench, seconds: bench.run(*load, f"--seconds={seconds}"))
         self._rounds(row, Phase.FLAT_OUT, lambda bench: bench.run(*load, length), self.options.rounds)
         self.results.disks[row.name] = measure_disk(self.bench_binary, self.machine.directory, self.options.seconds / 8)
@@ -81,7 +87,7 @@ class Session:
         self._each(lambda bench: bench.delete(BACKLOG))
 
     def _first_read(self, row: Row) -> None:
-        load = [*self._load(row), "--no-check", f"--rate={RATE_DURING_FIRST_READ}"]
+        load = [*self.options.load_of(row), "--no-check", f"--rate={RATE_DURING_FIRST_READ}"]
 
         def read(bench: Bench, seconds: float = 0) -> Work:
             with bench.meanwhile(*load) as produced:
@@ -98,11 +104,6 @@ class Session:
         self._each(lambda bench: bench.delete(BACKLOG))
         self._each(lambda bench: bench.delete(row.name))
 
-    def _load(self, row: Row) -> list[str]:
-        settings = {**row.topic_settings, **dict(self.options.topic_settings)}
-        configs = [f"--config={key}={value}" for key, value in settings.items()]
-        return [*row.load, f"--topic={row.name}", *configs, *self.options.load_options]
-
     def _fill_backlog(self, bench: Bench) -> None:
         requests = self.options.read_mib * BACKLOG_REQUESTS_PER_MIB
         bench.run("produce", "bulk", f"--topic={BACKLOG}", f"--requests={requests}", "--no-check")
@@ -117,13 +118,15 @@ class Session:
     @contextlib.contextmanager
     def _turn(self, contender: Contender) -> Iterator[Bench]:
         with contender.turn():
-            yield Bench(self.bench_binary, contender.broker, self.machine)
+            if contender.cluster:
+                health.make_whole(contender.cluster)
+            yield Bench(self.bench_binary, contender, self.machine)
 
     def _each(self, step: Callable[[Bench], object]) -> None:
         for contender in self.contenders:
             with self._turn(contender) as bench:
                 step(bench)
-                self.machine.settle(contender.broker.pid)
+                self.machine.settle(contender.pids)
 
     def _warm_up(self, row: Row, load_for: Callable[[Bench, float], object]) -> None:
         for contender in self.contenders:
@@ -147,21 +150,33 @@ class Session:
                 with self._turn(contender) as bench:
                     prepare(bench)
                     path = self.options.profile / f"{row.name}-{phase.replace(' ', '-')}.data"
-                    with profiler.record(contender.broker.pid, path):
+                    with profiler.record(contender.pids, path):
                         job(bench)
                     say(f"{row.name}: perf report --input {path}")
 
     def _measure(self, row: Row, phase: Phase, contender: Contender, bench: Bench, job: Job) -> None:
-        broker, machine = contender.broker, self.machine
-        # This waits for the compiler too, which would otherwise take from the run.
-        machine.settle(broker.pid, process_cpu_seconds)
-        before = machine.read(broker.pid)
-        work = job(bench)
-        bench.watch()
-        usage = machine.usage_since(before, broker.pid, bench.peak_resident_bytes)
-        self.results.runs.append(Run(row.name, phase, contender.name, work, usage, broker.ready_seconds))
+        pids, machine = contender.pids, self.machine
+        with _undisturbed(contender):
+            # This waits for the compiler too, which would otherwise take from the run.
+            machine.settle(pids, process_cpu_seconds)
+            before = machine.read(pids)
+            work = job(bench)
+            bench.watch()
+            usage = machine.usage_since(before, pids, bench.peak_resident_bytes)
+        self.results.runs.append(Run(row.name, phase, contender.name, work, usage, contender.nodes[0].ready_seconds))
         rates = f"{work.requests / work.seconds:.0f} requests/s, {work.bytes / work.seconds / 1e6:.1f} MB/s"
         say(f"{row.name}: {contender.name}, {phase}: {rates}, {usage.cpu_seconds:.2f} CPU-seconds")
+
+
+@contextlib.contextmanager
+def _undisturbed(contender: Contender) -> Iterator[None]:
+    """A cluster that copied to fewer replicas, or moved a leader, did other work than the row says."""
+    if not (cluster := contender.cluster):
+        yield
+        return
+    before = health.make_whole(cluster)
+    yield
+    health.require_unchanged(cluster, before)
 
 
 def _read_for(bench: Bench, seconds: float) -> Work:

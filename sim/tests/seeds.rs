@@ -111,6 +111,11 @@ fn a_cluster_keeps_its_promises() {
         "segments lost",
         "segments cut short",
         "bits flipped",
+        "journals damaged",
+        "checkpoints damaged",
+        "metadata files damaged",
+        "unclean elections",
+        "elections by the operator",
         "changes of controller",
         "brokers fenced",
         "controlled shutdowns",
@@ -124,6 +129,7 @@ fn a_cluster_keeps_its_promises() {
         "replicas truncated",
         "records consumed from followers",
         "batches compared",
+        "batches turned back",
     ];
     check_seeds(
         Scenario::Cluster,

@@ -56,6 +56,8 @@ struct Session {
     is_fenced: bool,
     expires_at_ms: u64,
     contact: Contact,
+    /// A probe has ended it.
+    has_refused: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,7 +93,13 @@ impl Liveness {
             rebalance_at_ms: rebalance_interval_ms,
         };
         liveness.handle_image(image, now_ms);
-        liveness.probe_where(|_| true);
+        // Brokers must be able to reach each other, but may keep a mere controller out. Those that
+        // live are heard before it probes them.
+        let delay_ms = match settings.is_broker {
+            true => 0,
+            false => liveness.tick_ms(),
+        };
+        liveness.probe_where(delay_ms, |_| true);
         liveness
     }
 
@@ -118,15 +126,16 @@ impl Liveness {
         let watched = image.brokers().filter(|_| !image.is_lone_node());
         let sessions = watched.map(|broker| {
             let old = self.sessions.remove(&broker.id);
-            let (expires_at_ms, contact) = match old {
-                Some(old) if old.broker_epoch == broker.epoch => (old.expires_at_ms, old.contact),
-                _ => (self.clock_ms + self.session_timeout_ms, Contact::None),
-            };
-            let session = Session {
-                broker_epoch: broker.epoch,
-                is_fenced: broker.is_fenced,
-                expires_at_ms,
-                contact,
+            let is_fenced = broker.is_fenced;
+            let session = match old {
+                Some(old) if old.broker_epoch == broker.epoch => Session { is_fenced, ..old },
+                _ => Session {
+                    broker_epoch: broker.epoch,
+                    is_fenced,
+                    expires_at_ms: self.clock_ms + self.session_timeout_ms,
+                    contact: Contact::None,
+                    has_refused: false,
+                },
             };
             (broker.id, session)
         });
@@ -141,12 +150,13 @@ impl Liveness {
         if let Some(session) = session.filter(|it| it.broker_epoch == heartbeat.broker_epoch) {
             session.expires_at_ms = self.clock_ms + self.session_timeout_ms;
             session.contact = Contact::Connected(connection);
+            session.has_refused = false;
         }
     }
 
     pub fn handle_closed(&mut self, connection: u64, now_ms: u64) {
         self.advance(now_ms);
-        self.probe_where(|contact| contact == Contact::Connected(connection));
+        self.probe_where(0, |contact| contact == Contact::Connected(connection));
     }
 
     /// A probe counts for nothing if a heartbeat has come since.
@@ -161,7 +171,7 @@ impl Liveness {
                 next_delay_ms: (2 * next_delay_ms).min(self.session_timeout_ms),
             };
             if is_refused {
-                session.expires_at_ms = self.clock_ms;
+                (session.expires_at_ms, session.has_refused) = (self.clock_ms, true);
             }
             self.next_due_ms = self.clock_ms;
         }
@@ -202,6 +212,11 @@ impl Liveness {
                 }))
             }
             contact => {
+                let reason = match session.has_refused {
+                    true => "its port refuses connections",
+                    false => "it has sent no heartbeat for broker.session.timeout.ms",
+                };
+                tracing::warn!("fencing broker {broker}: {reason}");
                 session.expires_at_ms = self.clock_ms + self.session_timeout_ms;
                 if !matches!(contact, Contact::Connected(_)) {
                     session.contact = Contact::None;
@@ -239,10 +254,10 @@ impl Liveness {
         }))
     }
 
-    fn probe_where(&mut self, is_lost: impl Fn(Contact) -> bool) {
+    fn probe_where(&mut self, delay_ms: u64, is_lost: impl Fn(Contact) -> bool) {
         for session in self.sessions.values_mut().filter(|it| is_lost(it.contact)) {
             session.contact = Contact::Lost {
-                probe_at_ms: self.clock_ms,
+                probe_at_ms: self.clock_ms + delay_ms,
                 next_delay_ms: FIRST_PROBE_DELAY_MS,
             };
             self.next_due_ms = self.clock_ms;

@@ -261,11 +261,20 @@ impl Producer {
             let what = format!("producing {records:?} to {partition:?}");
             let reign = client.cluster.reign(before, *partition, node);
             if answer.error_code == ErrorCode::OutOfOrderSequenceNumber.code() {
+                if oldest_of.is_some() && client.cluster.has_forfeited(*partition) {
+                    // Its earlier batches are gone, so it gives up what it has and starts afresh.
+                    *self = Self::new(self.idempotent);
+                    return Err(Halt::Excused);
+                }
                 require!(
                     oldest_of.is_none() || reign.is_none(),
                     Reordered,
                     "{what}, the next batch, is out of order"
                 );
+            } else if self.idempotent && answer.error_code == ErrorCode::NotEnoughReplicas.code() {
+                // A lone node says so too, of a batch that may have been sent behind a refused one.
+                let is_turned_back = answer.error_message.is_some();
+                (client.cluster.judge).add("batches turned back", is_turned_back.into());
             } else if (client
                 .cluster
                 .judge
@@ -278,14 +287,12 @@ impl Producer {
                     continue;
                 }
                 for (offset, record) in (answer.base_offset..).zip(records.clone()) {
-                    history.acknowledge(
-                        Placed {
-                            partition: *partition,
-                            offset,
-                            record,
-                        },
+                    history.acknowledge(Placed {
+                        partition: *partition,
+                        offset,
+                        record,
                         reign,
-                    );
+                    });
                     client.count("records acknowledged");
                 }
                 oldest_of.map(VecDeque::pop_front);

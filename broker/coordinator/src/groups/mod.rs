@@ -13,6 +13,8 @@ mod records;
 mod refusal;
 mod roster;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -134,11 +134,10 @@ impl GroupCoordinator {
             }
             growth_bytes += (self.offsets).growth_bytes(commit.key(group), commit.metadata());
         }
-        let has_room = match self.offsets.of_group(group) {
-            Some(_) if self.groups.contains_key(group) => {
-                self.allowance.has_room_to_grow(growth_bytes)
-            }
-            _ => self.allowance.has_room_for(growth_bytes),
+        let has_room = if self.groups.get(group).is_some_and(|it| !it.is_empty()) {
+            self.allowance.has_room_to_grow(growth_bytes)
+        } else {
+            self.allowance.has_room_for(growth_bytes)
         };
         has_room
             .then_some(())

@@ -4,18 +4,17 @@ import pytest
 
 from clients import Admin, Record
 from clients.members import KINDS
-from harness import Cluster, wait_for
-from support.group import PARTITIONS, SETTINGS, SHORT_SESSION_MS, Feed, Group
-
-
-def check_that_all_read(feed, groups, names):
-    """Once the groups have settled, each of these members reads its share of new records."""
-    for group in groups:
-        group.wait_until_settled()
-        group.wait_until_all_is_read()
-    feed.send_to_every_partition()
-    for group in groups:
-        assert group.wait_until_all_is_read() == names, group.id
+from harness import wait_for
+from support.group import (
+    PARTITIONS,
+    SETTINGS,
+    SHORT_SESSION_MS,
+    Feed,
+    Group,
+    check_that_all_read,
+    check_that_groups_outlive,
+    groups_of_every_kind,
+)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -41,40 +40,18 @@ def test_members_join_leave_and_die(kind, broker, admin, java, tmp_path):
         check_that_all_read(feed, [group], {"stays"})
 
 
-def check_groups_outlive(death, server, feed, groups):
-    """What was committed before the death is not delivered again, and the new coordinator can rebalance."""
-    feed.send_to_every_partition()
-    for group in groups:
-        group.join("first", 5 * SHORT_SESSION_MS)
-    check_that_all_read(feed, groups, {"first"})
-
-    feed.send_to_every_partition()
-    death(server, groups[0].wait_until_settled()["coordinator"])
-    feed.send_to_every_partition()
-    for group in groups:
-        group.join("second", 5 * SHORT_SESSION_MS)
-    check_that_all_read(feed, groups, {"first", "second"})
-
-
-def test_a_lone_coordinator_is_killed_and_restarted(start_broker, java, group_of_every_kind):
-    def restart(broker, _):
+def test_a_lone_coordinator_is_killed_and_restarted(start_broker, java, tmp_path):
+    def restart(_coordinator):
         broker.kill()
         broker.start()
 
     broker = start_broker(SETTINGS)
-    feed = Feed(java, broker.address, Admin(java, broker).create_topic(partitions=PARTITIONS))
-    check_groups_outlive(restart, broker, feed, group_of_every_kind(broker, feed))
+    admin = Admin(java, broker)
+    feed = Feed(java, broker.address, admin.create_topic(partitions=PARTITIONS))
+    check_that_groups_outlive(restart, feed, admin, tmp_path)
 
 
-def test_another_node_takes_over_from_a_dead_coordinator(new_broker, java, group_of_every_kind, tmp_path, request):
-    with Cluster(new_broker, tmp_path, {**SETTINGS, "offsets.topic.replication.factor": 3}) as cluster:
-        request.node.brokers = cluster.nodes.values()
-        feed = Feed(java, cluster.address, Admin(java, cluster).create_topic(partitions=PARTITIONS, replicas=3))
-        check_groups_outlive(Cluster.kill, cluster, feed, group_of_every_kind(cluster, feed))
-        cluster.require_running()
-
-
-def test_every_client_reads_a_compacted_topic_to_its_end(broker, admin, java, group_of_every_kind):
+def test_every_client_reads_a_compacted_topic_to_its_end(broker, admin, java, tmp_path):
     settings = {"cleanup.policy": "compact", "segment.ms": 1, "min.cleanable.dirty.ratio": 0}
     feed = Feed(java, broker.address, admin.create_topic(settings))
     # Each call is another idempotent producer, whose last batch stays even when it has no record left.
@@ -89,8 +66,8 @@ def test_every_client_reads_a_compacted_topic_to_its_end(broker, admin, java, gr
 
     offsets = sorted(offset for _, offset, *_ in feed.records)
     wait_for("compaction", lambda: [record.offset for record in java.consume(broker.address, feed.topic)] == offsets)
-    groups = group_of_every_kind(broker, feed)
-    for group in groups:
-        group.join("reader")
-    for group in groups:
-        assert group.wait_until_all_is_read() == {"reader"}
+    with groups_of_every_kind(feed, admin, tmp_path) as groups:
+        for group in groups:
+            group.join("reader")
+        for group in groups:
+            assert group.wait_until_all_is_read() == {"reader"}

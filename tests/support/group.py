@@ -1,6 +1,7 @@
 """A consumer group under test: its members, what was sent to its topic, and the checks on what they got."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -115,7 +116,9 @@ class Group:
             deliveries = member.deliveries()
             news[name] = deliveries[self._checked_counts.get(name, 0) :]
             self._checked_counts[name] = len(deliveries)
-        assert set().union(*news.values()) == self._feed.records - self._committed, self.id
+        delivered: set[Delivery] = set().union(*news.values())
+        due = self._feed.records - self._committed
+        assert delivered == due, f"{self.id} missed {due - delivered}, and should not have got {delivered - due}"
         self._committed = set(self._feed.records)
         return {name for name, deliveries in news.items() if deliveries}
 
@@ -128,3 +131,37 @@ class Group:
             if str(error) != "GROUP_ID_NOT_FOUND":
                 raise
             return None
+
+
+@contextlib.contextmanager
+def groups_of_every_kind(feed: Feed, admin: Admin, directory: Path) -> Iterator[list[Group]]:
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(Group(kind, feed, admin, directory)) for kind in KINDS]
+
+
+def check_that_all_read(feed: Feed, groups: Sequence[Group], names: set[str]) -> None:
+    """Once the groups have settled, each of these members reads its share of new records."""
+    for group in groups:
+        group.wait_until_settled()
+        group.wait_until_all_is_read()
+    feed.send_to_every_partition()
+    for group in groups:
+        readers = group.wait_until_all_is_read()
+        assert readers == names, f"in {group.id} {readers} got records"
+
+
+def check_that_groups_outlive(kill: Callable[[int], None], feed: Feed, admin: Admin, directory: Path) -> None:
+    """`kill` is given the coordinator's node. Its successor has every committed offset, and can rebalance."""
+    with groups_of_every_kind(feed, admin, directory) as groups:
+        feed.send_to_every_partition()
+        for group in groups:
+            group.join("first", 5 * SHORT_SESSION_MS)
+        check_that_all_read(feed, groups, {"first"})
+
+        coordinator = groups[0].wait_until_settled()["coordinator"]
+        feed.send_to_every_partition()
+        kill(coordinator)
+        feed.send_to_every_partition()
+        for group in groups:
+            group.join("second", 5 * SHORT_SESSION_MS)
+        check_that_all_read(feed, groups, {"first", "second"})

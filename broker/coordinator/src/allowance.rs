@@ -91,3 +91,8 @@ impl Drop for Held {
         self.set(0);
     }
 }
+
+/// Whether a collection should give back its spare room, which the allowance does not count.
+pub(crate) fn is_sparse(length: usize, capacity: usize) -> bool {
+    length * 4 < capacity
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use klamm_protocol::ErrorCode;
 
 use super::member::{MEMBER_BYTES, Member, Progress};
-use crate::allowance::Held;
+use crate::allowance::{Held, is_sparse};
 use crate::{Map, Set};
 
 pub(in crate::groups) struct Roster {
@@ -100,6 +100,13 @@ impl Roster {
         }
         self.joined_count -= usize::from(member.progress.join.is_some());
         self.held.set(self.held.bytes() - member.size_bytes());
+        if is_sparse(self.members.len(), self.members.capacity()) {
+            self.members.shrink_to_fit();
+            self.instances.shrink_to_fit();
+        }
+        if is_sparse(self.support.len(), self.support.capacity()) {
+            self.support.shrink_to_fit();
+        }
         Some(member)
     }
 
@@ -108,7 +115,6 @@ impl Roster {
         let size_bytes: usize = self.iter().map(Member::size_bytes).sum();
         self.held.set(self.held.bytes() - size_bytes);
         (self.instances, self.support, self.joined_count) = Default::default();
-        self.invited.shrink_to_fit();
         std::mem::take(&mut self.members)
     }
 
@@ -142,6 +148,9 @@ impl Roster {
     pub(super) fn withdraw_invitation(&mut self, id: &str) -> Option<Arc<str>> {
         let id = self.invited.swap_take(id)?;
         self.held.set(self.held.bytes() - MEMBER_BYTES - id.len());
+        if is_sparse(self.invited.len(), self.invited.capacity()) {
+            self.invited.shrink_to_fit();
+        }
         Some(id)
     }
 

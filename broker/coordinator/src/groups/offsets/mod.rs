@@ -16,7 +16,7 @@ pub(super) use sweep::Sweep;
 use uuid::Uuid;
 
 use super::records::offset::{OffsetKey, OffsetValue};
-use crate::allowance::Held;
+use crate::allowance::{Held, is_sparse};
 use crate::machine::Unreadable;
 use crate::{Allowance, Map};
 
@@ -115,7 +115,7 @@ impl Offsets {
                 group.swap_remove(key.topic);
                 freed_bytes += TOPIC_BYTES;
             }
-            if group.len() * 4 <= group.capacity() {
+            if is_sparse(group.len(), group.capacity()) {
                 group.shrink_to_fit();
             }
             self.held.set(self.held.bytes() - freed_bytes);

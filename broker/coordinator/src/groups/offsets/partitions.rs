@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use crate::allowance::is_sparse;
 use crate::groups::records::offset::OffsetValue;
 
 /// Entries are sorted, in pages that each cover this many partitions, so that no order of commits
@@ -113,7 +114,7 @@ impl Partitions {
         let entry = page.remove(find_entry(page, partition).ok()?);
         if page.is_empty() {
             self.0.remove(index);
-        } else if page.len() * 4 <= page.capacity() {
+        } else if is_sparse(page.len(), page.capacity()) {
             page.shrink_to_fit();
         }
         Some(entry.details.metadata.len())

@@ -159,6 +159,7 @@ pub(crate) fn node_definitions() -> impl Iterator<Item = Definition> {
         &[LOG_DIRS, LOG_DIR, CONFIG_PROVIDERS],
         TYPED,
         &[DEFAULT_REPLICATION_FACTOR],
+        crate::cleaner::DEFINITIONS,
     ]
     .into_iter()
     .chain(coordinator::DEFINITIONS)

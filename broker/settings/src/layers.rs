@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use crate::broker::{self, Conflict};
 use crate::definition::{Definition, Unit};
 use crate::value::{FromValue, Type, Value};
-use crate::{BrokerSettings, ElectionRules, TopicSettings, coordinator, group, topic};
+use crate::{
+    BrokerSettings, CleanerSettings, ElectionRules, TopicSettings, coordinator, group, topic,
+};
 
 /// Values set through the config APIs, by name.
 pub type Overrides = BTreeMap<String, String>;
@@ -103,6 +105,13 @@ impl<'a> Layers<'a> {
         let mut candidates = self.candidates(definition, Unit::Same);
         let value = candidates.find_map(|candidate| T::from_value(&candidate.value));
         value.expect("it has a default")
+    }
+
+    pub fn cleaner(self) -> CleanerSettings {
+        CleanerSettings::resolve(|definition| {
+            let strongest = self.candidates(*definition, Unit::Same).next();
+            strongest.expect("it has a default").value
+        })
     }
 
     pub fn election_rules(self, overrides: &Overrides) -> ElectionRules {

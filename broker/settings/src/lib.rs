@@ -6,6 +6,7 @@
 
 mod alter;
 mod broker;
+mod cleaner;
 mod coordinator;
 mod definition;
 mod group;
@@ -21,6 +22,7 @@ mod value;
 
 pub use alter::{Alteration, Edit, Refusal, Scope};
 pub use broker::{BrokerSettings, IoBackend, MAX_SHARDS, ReplicaSelector};
+pub use cleaner::CleanerSettings;
 pub use coordinator::{Assignor, CoordinatorSettings, MigrationPolicy, RebalanceProtocols};
 pub use group::GroupSettings;
 pub use identity::Voter;

@@ -114,6 +114,8 @@ async fn serve(core: Core, plan: Plan, drained: oneshot::Sender<()>) -> Result<(
     shard
         .core
         .spawn_background(enforce_retention(Rc::clone(&shard)));
+    let cleaner = super::cleaner::run(Rc::clone(&shard), plan.budget_bytes);
+    shard.core.spawn_background(cleaner);
 
     let serve_connections = async {
         while let Some(arrival) = arrivals.receive().await {

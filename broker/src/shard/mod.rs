@@ -4,6 +4,7 @@
 
 mod appends;
 mod budget;
+mod cleaner;
 mod life;
 mod metadata;
 mod newcomers;

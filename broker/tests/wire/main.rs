@@ -30,6 +30,7 @@ mod kafka;
 
 mod alter_configs;
 mod api_versions;
+mod compaction;
 mod connections;
 mod create_partitions;
 mod create_topics;

@@ -22,6 +22,8 @@ pub struct Mix {
     pub elects_uncleanly: bool,
     largest_value_bytes: u64,
     compresses: bool,
+    /// There is a compacted topic too, with a client of its own.
+    pub compacts: bool,
     pub log_dirs: &'static str,
 }
 
@@ -40,6 +42,7 @@ impl Mix {
             largest_value_bytes: random.pick(&[100, 2_000, 7_000]),
             compresses: random.one_in(8),
             log_dirs: random.pick(&["/data", "/data", "/data,/more/data"]),
+            compacts: random.one_in(3),
         }
     }
 
@@ -58,7 +61,10 @@ impl Mix {
     /// The settings of one process.
     pub fn broker_settings(&self, random: &Random) -> Pairs {
         let retention_check_ms = if self.expires { "20" } else { "300000" };
+        let cleaner_backoff_ms = if self.compacts { "20" } else { "15000" };
         vec![
+            ("log.cleaner.backoff.ms", cleaner_backoff_ms.into()),
+            pick(random, "log.cleaner.dedupe.buffer.size", &["0", "1000000"]),
             pick(random, "log.dirs", &[self.log_dirs]),
             pick(random, "num.partitions", &["1", "3"]),
             pick(

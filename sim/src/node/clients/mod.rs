@@ -7,6 +7,7 @@ mod admin;
 mod audit;
 mod connection;
 mod consumer;
+mod keyed;
 mod listing;
 mod operator;
 mod producer;
@@ -72,6 +73,9 @@ impl Clients {
         }
         for number in 0..random.between(0..=2) {
             clients.add(&format!("consumer{number}"), Consumer::new(&random));
+        }
+        if cluster.mix.compacts && !cluster.mix.elects_uncleanly {
+            clients.add("keyed", keyed::Keyed::default());
         }
         clients
     }

@@ -1,6 +1,7 @@
 //! Clusters of real processes, whose nodes are killed, stopped and wiped.
 
 mod command;
+mod compaction;
 mod damage;
 mod groups;
 mod listings;

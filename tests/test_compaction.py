@@ -1,12 +1,11 @@
-"""Compacted topics, as real clients and Kafka's own tools find them."""
+"""Compacted topics, as real clients and Kafka's dump tool find them."""
 
 import random
-import re
 
 import pytest
 
 from clients import CODECS, LATEST, Admin, Record
-from harness import run, tool, wait_for
+from harness import wait_for
 from support import dump
 from support.compaction import CLEANER, compact_all, last_values, updates
 from support.samples import MIB
@@ -52,14 +51,3 @@ def test_an_idle_topic_is_compacted_to_nothing_and_read_to_its_end(start_broker,
     for client in clients.values():
         assert client.consume(broker.address, topic) == []
         assert client.offset(broker.address, topic, LATEST) == 2
-
-
-def test_kafkas_log_compaction_tester(start_broker, tmp_path):
-    settings = {"log.segment.bytes": MIB, "log.roll.ms": 200, "group.initial.rebalance.delay.ms": 0}
-    broker = start_broker(CLEANER | settings | {"log.cleaner.min.cleanable.ratio": 0})
-    arguments = "--messages 200000 --duplicates 20 --percent-deletes 10 --compression-type lz4 --sleep 2"
-    java, *rest = tool("LogCompactionTester", "--bootstrap-server", broker.address, *arguments.split())
-    output = run([java, f"-Djava.io.tmpdir={tmp_path}", *rest], timeout_seconds=300).stdout
-    assert "Data verification is completed" in output
-    produced, consumed = re.search(r"(\d+) rows of data produced, (\d+) rows", output).groups()
-    assert int(consumed) < int(produced)

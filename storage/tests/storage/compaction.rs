@@ -35,7 +35,7 @@ fn the_last_record_of_each_key_stays_and_small_segments_merge() {
         // A start removes the old files that the power cut has brought back.
         rig.run_and_stop(async |_| ());
         assert_eq!(rig.files(directory(0), ".log"), [0, 9, 15].map(segment));
-        assert_eq!(rig.files(directory(0), ".timeindex").len(), 3);
+        assert!(rig.files(directory(0), "12.timeindex").is_empty());
     });
 }
 

@@ -5,7 +5,7 @@ import json
 import shlex
 import signal
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harness import PATIENCE_SECONDS, Failure, run
@@ -66,6 +66,13 @@ class Bench:
             yield result
             process.send_signal(signal.SIGINT)
             result.append(_parse(self._finish(process)))
+
+    @contextlib.contextmanager
+    def begun(self, *arguments: object) -> Iterator[tuple[str, Callable[[], Work]]]:
+        """Gives a command's first line of progress, and what waits for its result."""
+        with self._start(*arguments) as process:
+            assert process.stderr
+            yield process.stderr.readline(), lambda: _parse(self._finish(process))
 
     @contextlib.contextmanager
     def _start(self, *arguments: object) -> Iterator[subprocess.Popen[str]]:

@@ -21,6 +21,9 @@ COMMON_SETTINGS: Settings = {
     "log.retention.check.interval.ms": 500,
     "socket.send.buffer.bytes": -1,
     "socket.receive.buffer.bytes": -1,
+    # These waits are the same on both brokers, and would be nearly all the time that a group takes to settle.
+    "group.initial.rebalance.delay.ms": 0,
+    "group.consumer.assignment.interval.ms": 0,
 }
 
 KAFKA_SETTINGS: Settings = {
@@ -31,6 +34,8 @@ KAFKA_SETTINGS: Settings = {
 }
 
 CLUSTER_SETTINGS: Settings = {"default.replication.factor": NODES, "min.insync.replicas": 2}
+
+LOADING_SETTINGS: Settings = {"offsets.topic.num.partitions": 1, "offsets.topic.replication.factor": NODES}
 
 PAUSED_CLUSTER_SETTINGS: Settings = {"broker.session.timeout.ms": _DAY_MS, "replica.lag.time.max.ms": _DAY_MS}
 """No node must be fenced, or fall out of sync, for having been paused during the others' turns."""
@@ -79,7 +84,9 @@ class Contender:
 
     @property
     def pids(self) -> list[int]:
-        """This raises, with the end of its log, if a node has died."""
+        """This raises, with the end of its log, if a node has died by itself."""
+        if cluster := self.cluster:
+            return [cluster.nodes[node_id].pid for node_id in sorted(cluster.running)]
         return [node.pid for node in self.nodes]
 
     def save_logs(self, directory: Path) -> None:
@@ -123,6 +130,8 @@ def make(
             contenders.append(Contender(name, new_node(home, {**COMMON_SETTINGS, **own})))
             return
         settings = {**COMMON_SETTINGS, **CLUSTER_SETTINGS, **(PAUSED_CLUSTER_SETTINGS if stage.takes_turns else {})}
+        if stage == Stage.LOADING:
+            settings |= LOADING_SETTINGS
         network = stack.enter_context(Network()) if stage == Stage.FAILOVER else None
         contenders.append(Contender(name, Cluster(new_node, home, {**settings, **own}, network=network, brokers=NODES)))
 

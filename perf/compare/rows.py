@@ -79,6 +79,7 @@ class Stage(Enum):
 
     ONE_NODE = auto()
     CLUSTER = auto()
+    LOADING = auto()
     FAILOVER = auto()
     SATURATION = auto()
 
@@ -93,6 +94,9 @@ class Kind(Enum):
     PRODUCE = auto()
     SECOND_READ = auto()
     FIRST_READ = auto()
+    COMMITS = auto()
+    SETTLE = auto()
+    LOADING = auto()
     FAILOVER = auto()
     SATURATION = auto()
 
@@ -110,7 +114,7 @@ class Row:
     kind: Kind
     figures: Sequence[Figure]
     load: Sequence[str] = ()
-    """The arguments of `klamm-bench produce`."""
+    """The arguments of `klamm-bench produce`, or of the row's own command."""
     topic_settings: Mapping[str, str | int] = field(default_factory=dict)
     disk_share_goal: float | None = None
     """The share of the disk's own rate that Klamm must reach, where the disk keeps it from a rate's goal."""
@@ -127,6 +131,15 @@ class Row:
 def _retention(partitions: int, segment_mib: int, replicas: int = 1) -> dict[str, str | int]:
     """Segments are sized to the load's rate, so that they roll within seconds."""
     return {"retention.bytes": RETAINED_BYTES // partitions // replicas, "segment.bytes": segment_mib * MIB}
+
+
+def _duration(label: str) -> Figure:
+    return Figure(f"{label}, ms", Phase.FLAT_OUT, _median("work.seconds", 1000), lower_is_better=True, goal=0.5)
+
+
+def _settle(protocol: str) -> Row:
+    cpu = Figure("CPU to connect, settle and leave, ms", Phase.FLAT_OUT, _median("usage.cpu_seconds", 1000), True)
+    return Row(f"settle-{protocol}", Kind.SETTLE, [_duration("settled after"), cpu], [protocol])
 
 
 def _failover(name: str, fault: Fault) -> Row:
@@ -238,6 +251,10 @@ ROWS = [
         ["batched"],
         _retention(16, segment_mib=64),
     ),
+    Row("commits", Kind.COMMITS, [REQUEST_RATE, REQUESTS_PER_CPU.aim(3), ROUND_TRIP_P50, ROUND_TRIP_P99]),
+    # They come last on one node, since their 5,000 partitions stay.
+    _settle("classic"),
+    _settle("consumer"),
     Row(
         "cluster-small",
         Kind.PRODUCE,
@@ -263,6 +280,7 @@ ROWS = [
         _retention(1000, segment_mib=2, replicas=NODES),
         stage=Stage.CLUSTER,
     ),
+    Row("offsets-load", Kind.LOADING, [_duration("loaded after")], stage=Stage.LOADING),
     _failover("failover-kill", Fault(is_silent=False, hits_controller=False)),
     _failover("failover-kill-controller", Fault(is_silent=False, hits_controller=True)),
     _failover("failover-silence", Fault(is_silent=True, hits_controller=False)),

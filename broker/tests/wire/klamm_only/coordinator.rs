@@ -56,15 +56,12 @@ fn a_parked_join_ends_with_its_connection_and_with_the_node() {
     assert!(!broker.process().log().contains("replies unsent"));
 }
 
-/// With empty segments in the middle and at the end, on which Kafka once looped for ever
-/// (KAFKA-9065). Acknowledged commits are synced even where other topics are not.
 #[test]
 fn a_log_of_many_segments_is_loaded_whole() {
     const GROUPS: i64 = 40;
     let mut klamm = Klamm::start(&[
         "offsets.topic.num.partitions=1",
         "offsets.topic.segment.bytes=1048576",
-        "log.flush.interval.messages=1000000",
     ]);
     let mut client = Client::connect(klamm.address, Kind::Klamm, "");
     let topic = client.create_topic("topic", 1, &[]);

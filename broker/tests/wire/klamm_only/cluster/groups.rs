@@ -130,7 +130,20 @@ fn a_commit_that_followers_do_not_take_is_neither_confirmed_nor_shown() {
     assert_eq!(offset, 1);
 }
 
-/// The old coordinator's log is cut and refilled past the offset that its commit waited for.
+#[test]
+fn a_coordinator_without_controller_and_followers_sends_its_members_elsewhere() {
+    let mut rig = Rig::start(&SEPARATE, &[]);
+    let (id, mut client) = rig.coordinator(&[2, 3, 4]);
+    let mut member = Member::new(&client, &rig.group).settled();
+    rig.cluster.running.retain(|&other, _| other == id);
+    assert_eq!(
+        wait_for("it to give up", || member.heartbeat().err()),
+        NotCoordinator
+    );
+    assert_eq!(client.coordinator(&rig.group), Err(CoordinatorNotAvailable));
+    client.assert_closed();
+}
+
 #[test]
 fn a_coordinator_that_was_replaced_confirms_nothing_and_lets_its_joins_go() {
     let rig = Rig::start(&SEPARATE, &[]);

@@ -47,7 +47,10 @@ impl Payload {
         let mut builder = Builder::new().codec(load.codec);
         for _ in 0..load.records_per_batch {
             let key = (load.key_bytes > 0).then(|| match load.keys {
-                Some(keys) => random_bytes(&mut Rng::with_seed(random.u64(..keys as u64)), load.key_bytes),
+                Some(keys) => random_bytes(
+                    &mut Rng::with_seed(random.u64(..keys as u64)),
+                    load.key_bytes,
+                ),
                 None => random_bytes(random, load.key_bytes),
             });
             let value = match load.content {

@@ -9,7 +9,7 @@ pub mod list_groups;
 pub mod offset_commit;
 pub mod offset_delete;
 pub mod offset_fetch;
-mod offsets_topic;
+pub mod offsets_topic;
 mod restarts;
 mod sessions;
 pub mod sync_group;

@@ -1,10 +1,13 @@
-//! The group coordinator under a small budget, at a stop, and over a log of many segments.
+//! The group coordinator under a small budget, at a stop, and over a compacted log.
 
 use super::{MIB, Target};
+use crate::describe_configs::TOPIC;
 use crate::groups::offset_commit::{self, outcomes};
+use crate::groups::offsets_topic::offsets_topic;
 use crate::groups::{Member, OFFSETS_TOPIC};
+use crate::incremental_alter_configs::SET;
 use crate::prelude::*;
-use crate::support::{Klamm, wait_for};
+use crate::support::wait_for;
 
 #[test]
 fn parked_joins_leave_the_budget_to_others() {
@@ -56,31 +59,55 @@ fn a_parked_join_ends_with_its_connection_and_with_the_node() {
     assert!(!broker.process().log().contains("replies unsent"));
 }
 
+/// Compaction empties whole segments and rolls the last. Kafka once looped for ever on such a log
+/// (KAFKA-9065).
 #[test]
-fn a_log_of_many_segments_is_loaded_whole() {
+fn a_log_with_gaps_and_an_empty_end_is_loaded_whole() {
     const GROUPS: i64 = 40;
-    let mut klamm = Klamm::start(&[
+    const DELETED: std::ops::Range<i64> = 8..32;
+    let mut broker = Broker::klamm(&[
         "offsets.topic.num.partitions=1",
         "offsets.topic.segment.bytes=1048576",
+        "log.cleaner.backoff.ms=50",
     ]);
-    let mut client = Client::connect(klamm.address, Kind::Klamm, "");
-    let topic = client.create_topic("topic", 1, &[]);
+    let mut client = broker.connect();
+    let topic = client.create_topic("topic", 25, &[]);
     for number in 0..GROUPS {
         let group = client.group(&number.to_string());
-        let mut commit = offset_commit::request(&group, &topic, &[(0, number); 25]);
+        let offsets = Vec::from_iter((0..25).map(|partition| (partition, number)));
+        let mut commit = offset_commit::request(&group, &topic, &offsets);
         for partition in &mut commit.topics[0].partitions {
             partition.committed_metadata = Some(text(&"m".repeat(4096)));
         }
         assert_eq!(outcomes(&client.call(&commit)), [Ok(()); 25]);
     }
-    assert!(klamm.process.terminate().success());
-    let directory = klamm.log_directory().join(format!("{OFFSETS_TOPIC}-0"));
-    assert!(directory.is_dir());
+    for number in DELETED {
+        let group = client.group(&number.to_string());
+        assert_eq!(client.delete_group(&group), Ok(()));
+    }
+    for setting in ["delete.retention.ms", "max.compaction.lag.ms"] {
+        let change = (SET, setting, Some("1"));
+        assert_eq!(client.alter(TOPIC, OFFSETS_TOPIC, change), Ok(()));
+    }
+    let log = offsets_topic(&mut client);
+    wait_for("the deleted groups and their tombstones to go", || {
+        let stored = client.batches(&log, 0, 0);
+        let count: i32 = stored
+            .iter()
+            .map(|it| batches::header(it).record_count)
+            .sum();
+        (count as usize == 25 * (GROUPS as usize - DELETED.count())).then_some(())
+    });
 
-    klamm.start_again(&[]);
-    let mut client = Client::connect(klamm.address, Kind::Klamm, "");
+    broker.process().kill();
+    let mut client = broker.start_again(&[]);
     for number in 0..GROUPS {
         let group = client.group(&number.to_string());
-        assert_eq!(client.offset(&group, &topic, 0), Ok(number));
+        let expected = if DELETED.contains(&number) {
+            -1
+        } else {
+            number
+        };
+        assert_eq!(client.offset(&group, &topic, 24), Ok(expected));
     }
 }

@@ -26,6 +26,7 @@ pub(crate) struct State {
     pub cluster_id: Arc<str>,
     pub features: OrdMap<String, i16>,
     pub brokers: OrdMap<i32, Arc<Broker>>,
+    pub controllers: OrdMap<i32, Arc<Seat>>,
     pub topics_by_name: OrdMap<Arc<str>, Arc<Topic>>,
     pub topics_by_id: OrdMap<Uuid, Arc<Topic>>,
     /// Names that contain '.' or '_', keyed by their form with '_' for both.
@@ -96,6 +97,14 @@ pub struct Broker {
     pub is_fenced: bool,
     /// Lasts until it registers again.
     pub is_shutting_down: bool,
+}
+
+/// What an active controller last knew of a voter. A quorum of one records none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Seat {
+    pub address: Option<(String, u16)>,
+    /// Empty until it has been heard from.
+    pub features: Vec<FeatureRange>,
 }
 
 /// Where clients of one listener are told to connect.
@@ -241,12 +250,14 @@ impl Topic {
 
 impl Partition {
     /// Whether the election waits for this replica to report where its log ends. The last leader
-    /// goes first, since the others leave out what they have in contradiction to it.
-    pub fn awaits_log_end_of(&self, broker: i32) -> bool {
+    /// goes first, since the others leave out what they have in contradiction to it. One
+    /// that was damaged when it told does so again once it is sound.
+    pub fn awaits_log_end_of(&self, broker: i32, is_damaged: bool) -> bool {
+        let has_recovered = !is_damaged && self.damaged.contains(&broker);
         self.isr.is_empty()
             && self.elr.is_empty()
             && self.replicas.contains(&broker)
-            && self.log_end_of(broker).is_none()
+            && (self.log_end_of(broker).is_none() || has_recovered)
             && (self.last_known_leader)
                 .is_none_or(|last| last == broker || self.log_end_of(last).is_some())
     }

@@ -11,8 +11,8 @@ use uuid::Uuid;
 use crate::checksum::{Part, partition_checksum, topic_checksum};
 use crate::format::decode_records;
 use crate::format::v1::{Record, Resource};
-use crate::image::State;
-use crate::records::{overrides_record, to_pairs};
+use crate::image::{Seat, State};
+use crate::records::{controller_record, overrides_record, to_pairs, to_ranges};
 use crate::{Corrupt, Delta, Image, Overrides, Partition, PartitionId, Topic, names};
 
 /// What the records since some image touched.
@@ -69,6 +69,7 @@ impl Image {
             level,
         }));
         records.extend(self.brokers().map(|broker| Record::Broker(broker.into())));
+        records.extend((state.controllers.iter()).map(|(id, seat)| controller_record(*id, seat)));
         for (id, overrides) in &state.broker_overrides {
             records.push(overrides_record(Resource::Broker(*id), overrides));
         }
@@ -137,11 +138,14 @@ impl State {
                 }
             }
             Record::Partitions { topic, partitions } => {
-                let mut topic = self.take_topic(topic, touched)?;
+                // In place, since fencing a broker does this to most topics.
+                let mut topic = Topic::clone(self.known_topic(topic)?);
+                self.partition_count -= topic.partitions.len();
                 for (index, partition) in partitions {
                     self.put_partition(&mut topic, index as usize, partition.into())?;
                 }
-                self.insert_topic(topic)?;
+                touched.topics.insert(topic.id);
+                self.put_topic(topic);
             }
             Record::Overrides {
                 resource,
@@ -151,11 +155,19 @@ impl State {
                 return Err(Corrupt::new("producer ids are given out twice"));
             }
             Record::ProducerIds { next } => self.next_producer_id = next,
+            Record::Controller {
+                id,
+                address,
+                features,
+            } => {
+                let features = to_ranges(features);
+                (self.controllers).insert(id, Arc::new(Seat { address, features }));
+            }
         }
         Ok(())
     }
 
-    /// Replaces a partition of a topic that has been taken out, or adds its next.
+    /// Replaces a partition of a topic that is to be put in, or adds its next.
     fn put_partition(
         &mut self,
         topic: &mut Topic,
@@ -194,22 +206,31 @@ impl State {
             return Err(Corrupt::new(format!("topic {:?} exists twice", topic.name)));
         }
         self.checksum += topic_checksum(&topic);
-        self.partition_count += topic.partitions.len();
         self.override_bytes += override_bytes(&topic.overrides);
         if let Some(key) = names::collision_key(&topic.name) {
             self.punctuated_names.insert(key, Arc::clone(&topic.name));
         }
+        self.put_topic(topic);
+        Ok(())
+    }
+
+    fn put_topic(&mut self, topic: Topic) {
+        self.partition_count += topic.partitions.len();
         let topic = Arc::new(topic);
         self.topics_by_id.insert(topic.id, Arc::clone(&topic));
         self.topics_by_name.insert(Arc::clone(&topic.name), topic);
-        Ok(())
+    }
+
+    fn known_topic(&self, id: [u8; 16]) -> Result<&Arc<Topic>, Corrupt> {
+        let id = Uuid::from_bytes(id);
+        let unknown = || Corrupt::new(format!("there is no topic with id {id}"));
+        self.topics_by_id.get(&id).ok_or_else(unknown)
     }
 
     /// Removes a topic, for good or to insert it again changed.
     fn take_topic(&mut self, id: [u8; 16], touched: &mut Touched) -> Result<Topic, Corrupt> {
-        let id = Uuid::from_bytes(id);
-        let topic = (self.topics_by_id.remove(&id))
-            .ok_or_else(|| Corrupt::new(format!("there is no topic with id {id}")))?;
+        let topic = Arc::clone(self.known_topic(id)?);
+        self.topics_by_id.remove(&topic.id);
         self.topics_by_name.remove(&topic.name);
         if let Some(key) = names::collision_key(&topic.name) {
             self.punctuated_names.remove(&key);
@@ -217,7 +238,7 @@ impl State {
         self.checksum -= topic_checksum(&topic);
         self.partition_count -= topic.partitions.len();
         self.override_bytes -= override_bytes(&topic.overrides);
-        touched.topics.insert(id);
+        touched.topics.insert(topic.id);
         Ok(Arc::unwrap_or_clone(topic))
     }
 

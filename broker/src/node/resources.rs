@@ -18,6 +18,7 @@ const STORES_SHARE: usize = 2;
 /// This part is for journals, pipes and files that are opened for one use.
 const SPARE_SHARE: usize = 4;
 const MIN_COORDINATOR_BYTES: usize = 32 << 20;
+const LOGS_PER_STEP: usize = 256;
 
 /// What a node may use.
 #[derive(Clone, Debug)]
@@ -29,6 +30,8 @@ pub struct Resources {
     /// What clients can make the coordinators of all shards hold. It comes on top of the budget.
     pub coordinator_bytes: usize,
     pub max_connections: usize,
+    /// How many logs a cluster's shard creates or deletes before it looks for newer metadata.
+    pub logs_per_step: usize,
     /// For each shard's store in each log directory.
     pub store: StoreOptions,
     /// Each shard adds the budgeted memory that it holds when it is told to stop. An idle node
@@ -68,6 +71,7 @@ impl Resources {
             request_bytes: part_bytes / shards,
             coordinator_bytes: (2 * part_bytes).max(MIN_COORDINATOR_BYTES),
             max_connections: settings.max_connections.min(for_sockets),
+            logs_per_step: LOGS_PER_STEP,
             store,
             held_at_stop_bytes: Arc::default(),
             monitor: None,

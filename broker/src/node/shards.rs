@@ -47,6 +47,7 @@ impl Shards {
                 directories: directories.to_vec(),
                 budget_bytes: resources.request_bytes,
                 allowance: allowance.clone(),
+                logs_per_step: resources.logs_per_step,
                 held_at_stop_bytes: Arc::clone(&resources.held_at_stop_bytes),
                 wiring,
                 link,

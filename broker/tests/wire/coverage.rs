@@ -11,7 +11,7 @@ pub struct Coverage {
 }
 
 /// `api_versions` holds this list against the broker's own.
-pub const COVERED: [Coverage; 32] = [
+pub const COVERED: [Coverage; 34] = [
     crate::produce::COVERAGE,
     crate::fetch::COVERAGE,
     crate::list_offsets::COVERAGE,
@@ -42,6 +42,8 @@ pub const COVERED: [Coverage; 32] = [
     crate::update_features::COVERAGE,
     crate::describe_cluster::COVERAGE,
     crate::unregister_broker::COVERAGE,
+    crate::consumer_groups::heartbeat::COVERAGE,
+    crate::consumer_groups::describe::COVERAGE,
     crate::list_config_resources::COVERAGE,
     crate::describe_topic_partitions::COVERAGE,
 ];

@@ -32,6 +32,7 @@ mod alter_configs;
 mod api_versions;
 mod compaction;
 mod connections;
+mod consumer_groups;
 mod create_partitions;
 mod create_topics;
 mod delete_records;

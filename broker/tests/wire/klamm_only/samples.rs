@@ -90,6 +90,12 @@ fn exchange(key: ApiKey, version: i16, topic: &Topic, node: BrokerId) -> (Vec<u8
         ApiKey::DescribeGroups => bytes(version, describe_groups::request(&[&group])),
         ApiKey::ListGroups => bytes(version, ListGroupsRequest::default()),
         ApiKey::DeleteGroups => bytes(version, delete_groups::request(&[&group])),
+        ApiKey::ConsumerGroupHeartbeat => {
+            bytes(version, crate::consumer_groups::joining(&group, "m", topic))
+        }
+        ApiKey::ConsumerGroupDescribe => {
+            bytes(version, crate::consumer_groups::describe::request(&group))
+        }
         ApiKey::ApiVersions => bytes(version, api_versions::request()),
         // Only validated, as a mutated count may well ask for thousands of partitions.
         ApiKey::CreateTopics => {

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from clients import CODECS, LATEST, Admin, Record
+from clients import CODECS, Admin, Record
 from harness import wait_for
 from support import dump
 from support.compaction import CLEANER, compact_all, last_values, updates
@@ -48,6 +48,9 @@ def test_an_idle_topic_is_compacted_to_nothing_and_read_to_its_end(start_broker,
     topic = Admin(java, broker).create_topic(settings)
     java.produce(broker.address, topic, [Record("key", "value"), Record("key", None)])
     wait_for("an empty topic", lambda: java.consume(broker.address, topic) == [])
+    assert clients["kcat"].consume(broker.address, topic) == []
+
+    # franz-go does not tell its position, so only a record shows that it has passed an empty batch.
+    assert java.produce(broker.address, topic, [Record("later", "value")]) == [(0, 2)]
     for client in clients.values():
-        assert client.consume(broker.address, topic) == []
-        assert client.offset(broker.address, topic, LATEST) == 2
+        assert client.consume(broker.address, topic) == [Record("later", "value")]

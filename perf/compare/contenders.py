@@ -33,6 +33,8 @@ KAFKA_SETTINGS: Settings = {
     "log.segment.delete.delay.ms": 0,
 }
 
+COMPACTION_SETTINGS: Settings = {"log.cleaner.backoff.ms": 50}
+
 CLUSTER_SETTINGS: Settings = {"default.replication.factor": NODES, "min.insync.replicas": 2}
 
 LOADING_SETTINGS: Settings = {"offsets.topic.num.partitions": 1, "offsets.topic.replication.factor": NODES}
@@ -126,8 +128,9 @@ def make(
 
     def add(name: str, new_node: Callable[[Path, Settings], Broker], own: Settings) -> None:
         home = directory / str(len(contenders))
-        if stage == Stage.ONE_NODE:
-            contenders.append(Contender(name, new_node(home, {**COMMON_SETTINGS, **own})))
+        if stage in (Stage.ONE_NODE, Stage.COMPACTION):
+            cleaner = COMPACTION_SETTINGS if stage == Stage.COMPACTION else {}
+            contenders.append(Contender(name, new_node(home, {**COMMON_SETTINGS, **cleaner, **own})))
             return
         settings = {**COMMON_SETTINGS, **CLUSTER_SETTINGS, **(PAUSED_CLUSTER_SETTINGS if stage.takes_turns else {})}
         if stage == Stage.LOADING:

@@ -102,7 +102,7 @@ def parse() -> Options:
     )
     add("--rate", type=count, help="requests/s at which latency is taken (default: half of Kafka's, or else Klamm's)")
     add("--no-latency", action="store_true", help="leave out the runs at a fixed rate")
-    add("--read-mib", type=count, default=1024, help="what the read rows read (default: %(default)s)")
+    add("--read-mib", type=count, default=1024, help="read or compacted in a run (default: %(default)s)")
     add("--members", type=count, default=500, help="of a group that settles (default: %(default)s)")
     add("--offsets", type=count, default=1_000_000, help="that a coordinator loads (default: %(default)s)")
     add("--trials", type=count, default=3, help="in each settle, load and failover row (default: %(default)s)")

@@ -55,6 +55,10 @@ def _latency(label: str, path: str, phase: Phase = Phase.FIXED_RATE) -> Figure:
     return Figure(f"{label}, ms", phase, _median(f"work.{path}_ms"), lower_is_better=True, is_latency=True)
 
 
+def _slowdown(runs: Sequence[Run]) -> float:
+    return _median("work.latency.p99_ms")(runs) / _median("work.latency_alone.p99_ms")(runs)
+
+
 def _peak_resident_mib(runs: Sequence[Run]) -> float:
     return max(run.usage.peak_resident_bytes for run in runs) / MIB
 
@@ -78,6 +82,7 @@ class Stage(Enum):
     """How the contenders are set up. They are started anew for each stage."""
 
     ONE_NODE = auto()
+    COMPACTION = auto()
     CLUSTER = auto()
     LOADING = auto()
     FAILOVER = auto()
@@ -86,7 +91,7 @@ class Stage(Enum):
     @property
     def takes_turns(self) -> bool:
         """Otherwise the contenders keep their default timeouts, and so can't be paused: each ends before the next."""
-        return self in (Stage.ONE_NODE, Stage.CLUSTER)
+        return self in (Stage.ONE_NODE, Stage.COMPACTION, Stage.CLUSTER)
 
 
 class Kind(Enum):
@@ -94,6 +99,7 @@ class Kind(Enum):
     PRODUCE = auto()
     SECOND_READ = auto()
     FIRST_READ = auto()
+    COMPACTION = auto()
     COMMITS = auto()
     SETTLE = auto()
     LOADING = auto()
@@ -255,6 +261,19 @@ ROWS = [
     # They come last on one node, since their 5,000 partitions stay.
     _settle("classic"),
     _settle("consumer"),
+    Row(
+        "compaction",
+        Kind.COMPACTION,
+        [
+            BYTE_RATE,
+            BYTES_PER_CPU.aim(2),
+            _latency("produce p99 meanwhile", "latency.p99"),
+            _latency("produce p99 without", "latency_alone.p99"),
+            Figure("produce p99 meanwhile / without", Phase.FIXED_RATE, _slowdown, True, is_latency=True, limit=2),
+        ],
+        ["small"],
+        stage=Stage.COMPACTION,
+    ),
     Row(
         "cluster-small",
         Kind.PRODUCE,

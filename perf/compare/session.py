@@ -1,13 +1,14 @@
 """What is done for each kind of row. The contenders take turns, so a host that drifts affects them alike."""
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import failover, health, loading, profiler, saturation
+from . import compaction, failover, health, loading, profiler, saturation
 from .bench import Bench, measure_disk
 from .contenders import KLAMM, Contender
 from .machine import Machine, move_compilers, process_cpu_seconds
@@ -46,6 +47,8 @@ class Session:
                 self._second_read(row)
             case Kind.FIRST_READ:
                 self._first_read(row)
+            case Kind.COMPACTION:
+                self._compaction(row)
             case Kind.COMMITS:
                 self._commits(row)
             case Kind.SETTLE:
@@ -112,6 +115,27 @@ class Session:
         self._rounds(row, Phase.FLAT_OUT, read, self.options.rounds, prepare=fill_anew)
         self._each(lambda bench: bench.delete(BACKLOG))
         self._each(lambda bench: bench.delete(row.name))
+
+    def _compaction(self, row: Row) -> None:
+        table = compaction.Table(self.options)
+        load = self.options.load_of(row)
+
+        def fill_anew(bench: Bench) -> None:
+            bench.delete(compaction.TOPIC)
+            table.fill(bench)
+
+        def compact_for(bench: Bench, seconds: float) -> None:
+            deadline = time.monotonic() + seconds
+            while time.monotonic() < deadline:
+                fill_anew(bench)
+                table.compact_under_load(bench, load)
+
+        self._each(table.fill)
+        self._warm_up(row, compact_for)
+        self._rounds(row, Phase.FLAT_OUT, table.compact, self.options.rounds, fill_anew)
+        if not self.options.no_latency:
+            loaded = functools.partial(table.compact_under_load, load=load)
+            self._rounds(row, Phase.FIXED_RATE, loaded, self.options.rounds, fill_anew)
 
     def _commits(self, row: Row) -> None:
         def commit(bench: Bench, seconds: float = self.options.seconds) -> Work:

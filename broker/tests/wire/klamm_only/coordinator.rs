@@ -69,6 +69,7 @@ fn a_log_with_gaps_and_an_empty_end_is_loaded_whole() {
         "offsets.topic.num.partitions=1",
         "offsets.topic.segment.bytes=1048576",
         "log.cleaner.backoff.ms=50",
+        "log.cleaner.delete.retention.ms=1",
     ]);
     let mut client = broker.connect();
     let topic = client.create_topic("topic", 25, &[]);
@@ -85,10 +86,8 @@ fn a_log_with_gaps_and_an_empty_end_is_loaded_whole() {
         let group = client.group(&number.to_string());
         assert_eq!(client.delete_group(&group), Ok(()));
     }
-    for setting in ["delete.retention.ms", "max.compaction.lag.ms"] {
-        let change = (SET, setting, Some("1"));
-        assert_eq!(client.alter(TOPIC, OFFSETS_TOPIC, change), Ok(()));
-    }
+    let change = (SET, "max.compaction.lag.ms", Some("1"));
+    assert_eq!(client.alter(TOPIC, OFFSETS_TOPIC, change), Ok(()));
     let log = offsets_topic(&mut client);
     wait_for("the deleted groups and their tombstones to go", || {
         let stored = client.batches(&log, 0, 0);

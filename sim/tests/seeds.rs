@@ -86,6 +86,13 @@ const REACHED_BY_NODES: &[&str] = &[
     "deletions of records",
     "metadata snapshots",
     "compacted batches read",
+    "groups settled",
+    "partitions assigned",
+    "members that left",
+    "members that died",
+    "classic joins of consumer groups",
+    "offsets committed",
+    "offsets checked",
 ];
 
 #[test]

@@ -89,7 +89,7 @@ impl Client {
                 .then_some(id.0)
         };
         let mut topics = BTreeMap::new();
-        for topic in &response.topics {
+        for topic in response.topics.iter().filter(|topic| !topic.is_internal) {
             assess(&self.cluster, "Metadata", topic.error_code)?;
             let name = topic.name.clone().unwrap_or_default();
             if name.as_str() == super::keyed::TOPIC {

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from clients import Admin, Client, Record, Refused
-from clients.members import KINDS, Delivery, Member
+from clients.members import KINDS, Delivery, Kind, Member
 from harness import PATIENCE_SECONDS, Settings, wait_for
 
 PARTITIONS = 6
@@ -63,6 +63,7 @@ class Group:
         self._admin = admin
         self._directory = directory
         self._members: dict[str, Member] = {}
+        self._kinds: dict[str, Kind] = {}
         self._running: set[str] = set()
         self._checked_counts: dict[str, int] = {}
         self._committed: set[Delivery] = set()
@@ -74,9 +75,11 @@ class Group:
         for member in self._members.values():
             member.kill()
 
-    def join(self, name: str, session_ms: int = ENDLESS_SESSION_MS) -> None:
+    def join(self, name: str, session_ms: int = ENDLESS_SESSION_MS, kind: str | None = None) -> None:
+        """The member is of the group's kind, unless it is given another."""
+        self._kinds[name] = KINDS[kind] if kind else self._kind
         where = {"address": self._feed.address, "group": self.id, "topic": self._feed.topic}
-        self._members[name] = Member(self._kind, self._directory, **where, name=name, session_ms=session_ms)
+        self._members[name] = Member(self._kinds[name], self._directory, **where, name=name, session_ms=session_ms)
         self._running.add(name)
 
     def leave(self, name: str) -> None:
@@ -100,7 +103,8 @@ class Group:
             return dict(group) if is_shared and owned == list(range(PARTITIONS)) else None
 
         group = wait_for(f"{self.id} to settle with {sorted(self._running)}", settled, interval_seconds=0.2)
-        assert group["type"] == ("Consumer" if self._kind.protocol == "consumer" else "Classic")
+        protocols = {self._kinds[name].protocol for name in self._running}
+        assert group["type"] == ("Consumer" if "consumer" in protocols else "Classic")
         return group
 
     def wait_until_all_is_read(self) -> set[str]:

@@ -24,7 +24,10 @@ use crate::verdict::{Finding, Halt, Step};
 const FIRST_JOIN_VERSION_WITH_INSTANCES: i16 = 5;
 /// Of SyncGroup, Heartbeat and LeaveGroup.
 const FIRST_VERSION_WITH_INSTANCES: i16 = 3;
+const FIRST_SYNC_VERSION_WITH_PROTOCOL: i16 = 5;
 const EMBEDDED_VERSION: i16 = 1;
+const PROTOCOL_TYPE: &str = "consumer";
+const PROTOCOL: &str = "dealing";
 
 impl Member {
     pub async fn classic_heartbeat(&mut self, client: &mut Client) -> Step {
@@ -54,14 +57,14 @@ impl Member {
         if self.protocol == Protocol::Eager {
             self.seat().owned.clear();
         }
-        let protocol = (JoinGroupRequestProtocol::default().with_name("dealing".into()))
+        let protocol = (JoinGroupRequestProtocol::default().with_name(PROTOCOL.into()))
             .with_metadata(self.subscription(client));
         let request = (JoinGroupRequest::default().with_group_id(group_id(MEMBERS_GROUP)))
             .with_member_id(self.id.clone())
             .with_group_instance_id(self.instance_id.clone())
             .with_session_timeout_ms(millis(SESSION_TIMEOUT))
             .with_rebalance_timeout_ms(REBALANCE_TIMEOUT_MS)
-            .with_protocol_type("consumer".into())
+            .with_protocol_type(PROTOCOL_TYPE.into())
             .with_protocols(vec![protocol]);
         let version = client.version::<JoinGroupRequest>(FIRST_JOIN_VERSION_WITH_INSTANCES);
         let joined = self.claim(client, version, &request).await?;
@@ -84,13 +87,18 @@ impl Member {
         client: &mut Client,
         assignments: Vec<SyncGroupRequestAssignment>,
     ) -> Step {
-        let request = (SyncGroupRequest::default().with_group_id(group_id(MEMBERS_GROUP)))
+        let mut request = (SyncGroupRequest::default().with_group_id(group_id(MEMBERS_GROUP)))
             .with_member_id(self.id.clone())
             .with_group_instance_id(self.instance_id.clone())
             .with_generation_id(self.epoch)
             .with_assignments(assignments);
+        let version = client.version::<SyncGroupRequest>(FIRST_VERSION_WITH_INSTANCES);
+        if version >= FIRST_SYNC_VERSION_WITH_PROTOCOL {
+            request.protocol_type = Some(PROTOCOL_TYPE.into());
+            request.protocol_name = Some(PROTOCOL.into());
+        }
         let sent = Sent::now(client);
-        let response = client.ask(FIRST_VERSION_WITH_INSTANCES, &request).await?;
+        let response = client.ask_at(client.home, version, &request).await?;
         if !self.heed(client, "SyncGroup", response.error_code)? {
             return Ok(());
         }

@@ -6,7 +6,6 @@
 
 mod checkpoint_file;
 mod codec;
-mod compaction;
 mod directory;
 mod disk;
 mod draft;
@@ -24,11 +23,10 @@ mod segment;
 mod space;
 mod store;
 
-pub use compaction::{Compacted, Frontier};
 pub use directory::LogDirectory;
 pub use error::{AppendError, ReadError, StorageError};
 pub use log::{Appended, Log, ReadRequest, Records, TimedOffset};
 pub use names::{LogName, shard_of};
-pub use options::{CleanerOptions, CompactionConfig, LogConfig, StoreOptions};
+pub use options::{LogConfig, StoreOptions};
 pub use segment::Part;
 pub use store::Store;

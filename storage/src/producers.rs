@@ -96,12 +96,6 @@ impl Producers {
         self.by_id.contains_key(&producer_id)
     }
 
-    /// Where the batches are that it remembers.
-    pub fn base_offsets(&self) -> impl Iterator<Item = i64> {
-        let batches = self.by_id.values().flat_map(Producer::batches);
-        batches.map(|written| written.base_offset)
-    }
-
     /// Notes a batch that is in the log, at the offsets in its header.
     pub fn record(&mut self, header: &Header, now_ms: i64) {
         if header.producer_id < 0 {

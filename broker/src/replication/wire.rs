@@ -83,8 +83,6 @@ pub struct Standing {
     pub end_offset: i64,
     /// Above the end only in an empty log that awaits the batch around the leader's start.
     pub wanted_offset: i64,
-    /// See [`klamm_storage::Log::purged_offset`].
-    pub purged_offset: i64,
     /// Of the last batch; `None` in an empty log.
     pub last_epoch: Option<i32>,
     pub is_damaged: bool,
@@ -131,8 +129,6 @@ pub enum ToFollower {
         stream: u64,
         high_watermark: i64,
         start_offset: i64,
-        /// Every replica has the records below this. Only for a compacted partition.
-        replicated_offset: i64,
     },
     /// `length` bytes of whole batches follow.
     Records {
@@ -153,7 +149,6 @@ pub enum ToFollower {
         end_offset: i64,
         /// Of the last batch below the start.
         epoch_before: Option<i32>,
-        purged_offset: i64,
     },
 }
 
@@ -189,7 +184,6 @@ impl ToLeader {
                 out.put_i64(follow.standing.start_offset);
                 out.put_i64(follow.standing.end_offset);
                 out.put_i64(follow.standing.wanted_offset);
-                out.put_i64(follow.standing.purged_offset);
                 out.put_i32(follow.standing.last_epoch.unwrap_or(-1));
                 out.put_u8(follow.standing.is_damaged.into());
             }
@@ -224,7 +218,6 @@ impl ToLeader {
                     start_offset: offset(input)?,
                     end_offset: offset(input)?,
                     wanted_offset: offset(input)?,
-                    purged_offset: offset(input)?,
                     last_epoch: not_negative(input.try_get_i32()?).ok(),
                     is_damaged: input.try_get_u8()? != 0,
                 },
@@ -258,12 +251,10 @@ impl ToFollower {
                 stream,
                 high_watermark,
                 start_offset,
-                replicated_offset,
             } => {
                 put_head(out, 2, stream);
                 out.put_i64(high_watermark);
                 out.put_i64(start_offset);
-                out.put_i64(replicated_offset);
             }
             Self::Records {
                 stream,
@@ -288,13 +279,11 @@ impl ToFollower {
                 start_offset,
                 end_offset,
                 epoch_before,
-                purged_offset,
             } => {
                 put_head(out, 5, stream);
                 out.put_i64(start_offset);
                 out.put_i64(end_offset);
                 out.put_i32(epoch_before.unwrap_or(-1));
-                out.put_i64(purged_offset);
             }
         }
     }
@@ -310,7 +299,6 @@ impl ToFollower {
                 stream: input.try_get_u64()?,
                 high_watermark: offset(input)?,
                 start_offset: offset(input)?,
-                replicated_offset: offset(input)?,
             },
             3 => Self::Records {
                 stream: input.try_get_u64()?,
@@ -327,7 +315,6 @@ impl ToFollower {
                 start_offset: offset(input)?,
                 end_offset: offset(input)?,
                 epoch_before: Some(input.try_get_i32()?).filter(|epoch| *epoch >= 0),
-                purged_offset: offset(input)?,
             },
             tag => return Err(WireError::Tag(tag)),
         })

@@ -4,7 +4,6 @@
 
 mod appends;
 mod budget;
-mod cleaner;
 mod life;
 mod metadata;
 mod newcomers;
@@ -15,7 +14,7 @@ mod stores;
 mod timers;
 mod topics;
 mod watches;
-pub mod wheel;
+mod wheel;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::sync::Arc;
@@ -30,7 +29,7 @@ pub use self::appends::{Acks, Appender, Cause, Demand, Outcome, Ticket};
 pub use self::budget::{Account, Budget};
 pub use self::life::{Plan, Reports, run};
 pub use self::newcomers::Sender;
-pub use self::partition::{Answer, NO_EPOCH, Partition, Standing, Tenure};
+pub use self::partition::{Answer, NO_EPOCH, Partition};
 pub use self::peers::Wiring;
 pub use self::routing::{Address, ByShard};
 pub use self::timers::Alarm;
@@ -39,8 +38,6 @@ pub use self::watches::{Inbox, Watch, Watcher};
 use crate::api::fetch::Sessions;
 use crate::connection::Connections;
 use crate::control::ControllerClient;
-use crate::coordinator::Coordinators;
-use crate::coordinator::groups::GroupCoordinator;
 use crate::replication::Replication;
 
 pub struct Shard {
@@ -54,7 +51,6 @@ pub struct Shard {
     pub watchers: watches::Watchers,
     pub sessions: RefCell<Sessions>,
     pub validator: RefCell<Validator>,
-    pub groups: Coordinators<GroupCoordinator>,
     pub connections: Connections,
     pub replication: Replication,
     newcomers: RefCell<newcomers::Newcomers>,

@@ -6,13 +6,10 @@
 
 mod append;
 mod commit;
-mod compact;
 mod interest;
 mod lifecycle;
-mod pass;
 mod read;
 mod retention;
-mod swap;
 mod truncate;
 mod upkeep;
 
@@ -65,8 +62,6 @@ struct State {
     run_jitter: u8,
     /// The active segment in the last durable record of this log, where recovery would scan from.
     recorded_base_offset: i64,
-    /// The base offsets of segments that compaction has replaced, whose files have yet to go.
-    superseded: Vec<i64>,
     interest: Interest,
     damage: Option<StorageError>,
     truncating: bool,
@@ -98,11 +93,8 @@ struct Inner {
     flush_timer_ms: Cell<Option<u64>>,
     /// Whether Kafka's small files in the directory are out of date.
     changed_since_open: Cell<bool>,
-    /// Held by whatever records or removes segments: checkpoint, retention, truncation, deletion
-    /// and compaction.
+    /// Held by whatever records or removes segments: checkpoint, retention, truncation, deletion.
     maintenance: Turn,
-    /// Held for a whole pass of compaction.
-    compacting: Turn,
     state: RefCell<State>,
 }
 
@@ -164,7 +156,6 @@ impl Log {
             roll_jitter: random as u32,
             run_jitter: (random >> 32) as u8,
             recorded_base_offset: active.base_offset,
-            superseded: Vec::new(),
             interest: Interest::default(),
             damage,
             truncating: false,
@@ -182,7 +173,6 @@ impl Log {
             flush_timer_ms: Cell::new(None),
             changed_since_open: Cell::new(false),
             maintenance: Turn::default(),
-            compacting: Turn::default(),
             state: RefCell::new(state),
         }))
     }
@@ -275,9 +265,6 @@ impl Log {
         if std::mem::take(&mut state.facts.repaired) {
             self.0.store.hasten_checkpoint();
         }
-        // Where an unclean election has cut a copy short, the rest of it will never come.
-        let cleaning = &mut state.facts.cleaning;
-        cleaning.purged_offset = cleaning.purged_offset.min(state.appended.offset);
     }
 
     /// The nearest epoch at or below `leader_epoch`, and the offset at which it ends.

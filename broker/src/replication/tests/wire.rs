@@ -34,7 +34,7 @@ proptest! {
     fn messages_survive_the_wire(stream: u64, topic: u128, epoch in 0..i32::MAX, offsets in [0..i64::MAX, 0..i64::MAX, 0..i64::MAX], flag: bool) {
         let [offset, start_offset, end_offset] = offsets;
         let last_epoch = flag.then_some(epoch / 2);
-        let standing = Standing { start_offset, end_offset, wanted_offset: offset, purged_offset: offset / 2, last_epoch, is_damaged: !flag };
+        let standing = Standing { start_offset, end_offset, wanted_offset: offset, last_epoch, is_damaged: !flag };
         let partition = PartitionId::new(Uuid::from_u128(topic), epoch / 3);
         let upward = [
             ToLeader::Pulse,
@@ -48,10 +48,10 @@ proptest! {
         let downward = [
             ToFollower::Pulse,
             ToFollower::Welcome { shards: epoch as u16 },
-            ToFollower::Marks { stream, high_watermark: offset, start_offset, replicated_offset: end_offset },
+            ToFollower::Marks { stream, high_watermark: offset, start_offset },
             ToFollower::Records { stream, high_watermark: offset, length: epoch as usize },
             ToFollower::Diverged { stream, epoch, end_offset },
-            ToFollower::StartOver { stream, start_offset, end_offset, epoch_before: Some(epoch), purged_offset: offset },
+            ToFollower::StartOver { stream, start_offset, end_offset, epoch_before: Some(epoch) },
         ];
         check(&downward, ToFollower::encode, ToFollower::decode);
     }

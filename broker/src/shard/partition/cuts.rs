@@ -15,7 +15,6 @@ pub enum Cut {
         start_offset: i64,
         epoch_before: Option<i32>,
         wanted_offset: i64,
-        purged_offset: i64,
     },
 }
 
@@ -63,13 +62,12 @@ impl Partition {
             Cut::All {
                 start_offset,
                 epoch_before,
-                purged_offset,
                 ..
             } => {
                 tracing::info!(
                     "copying {name} afresh from offset {start_offset}; it ended at {end_offset}"
                 );
-                let result = log.reset(start_offset, epoch_before, purged_offset).await;
+                let result = log.reset(start_offset, epoch_before).await;
                 if result.is_ok() {
                     self.is_failure_reported.set(false);
                 }

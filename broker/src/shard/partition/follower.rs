@@ -147,7 +147,6 @@ impl Partition {
                 start_offset,
                 end_offset,
                 wanted_offset: end_offset.max(follower.wanted_offset),
-                purged_offset: log.purged_offset(),
                 last_epoch: log.last_epoch().filter(|_| start_offset < end_offset),
                 is_damaged: follower.is_damaged || log.is_repaired(),
             },
@@ -195,10 +194,8 @@ impl Partition {
             ToFollower::Marks {
                 high_watermark,
                 start_offset,
-                replicated_offset,
                 ..
             } if !is_damaged => {
-                self.replicated_offset.set(replicated_offset);
                 self.note_marks(shard, log, high_watermark, start_offset);
             }
             ToFollower::Diverged {
@@ -219,7 +216,6 @@ impl Partition {
             ToFollower::StartOver {
                 start_offset,
                 epoch_before,
-                purged_offset,
                 ..
             } => {
                 self.cut(
@@ -229,7 +225,6 @@ impl Partition {
                         start_offset,
                         epoch_before,
                         wanted_offset: start_offset,
-                        purged_offset,
                     },
                 );
             }
@@ -259,7 +254,6 @@ impl Partition {
                     start_offset,
                     epoch_before: None,
                     wanted_offset,
-                    purged_offset: log.purged_offset(),
                 },
             );
         }

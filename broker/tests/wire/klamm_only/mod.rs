@@ -3,7 +3,6 @@
 
 mod bombs;
 mod cluster;
-mod coordinator;
 mod frames;
 mod memory;
 mod samples;

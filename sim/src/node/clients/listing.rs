@@ -89,12 +89,9 @@ impl Client {
                 .then_some(id.0)
         };
         let mut topics = BTreeMap::new();
-        for topic in response.topics.iter().filter(|topic| !topic.is_internal) {
+        for topic in &response.topics {
             assess(&self.cluster, "Metadata", topic.error_code)?;
             let name = topic.name.clone().unwrap_or_default();
-            if name.as_str() == super::keyed::TOPIC {
-                continue;
-            }
             let mut partitions = vec![ListedPartition::default(); topic.partitions.len()];
             for partition in &topic.partitions {
                 partitions[partition.partition_index as usize] = ListedPartition {

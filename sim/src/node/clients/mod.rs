@@ -7,8 +7,6 @@ mod admin;
 mod audit;
 mod connection;
 mod consumer;
-mod groups;
-mod keyed;
 mod listing;
 mod operator;
 mod producer;
@@ -52,7 +50,6 @@ pub struct Clients {
     machine: Machine,
     random: Random,
     allowances: Vec<Rc<Allowance>>,
-    groups: groups::SharedLedger,
 }
 
 impl Clients {
@@ -63,7 +60,6 @@ impl Clients {
             machine: simulation.machine("clients"),
             random: random.fork(),
             allowances: Vec::new(),
-            groups: Rc::default(),
         };
         clients.add("admin", Admin::default());
         if cluster.is_replicated() {
@@ -77,23 +73,13 @@ impl Clients {
         for number in 0..random.between(0..=2) {
             clients.add(&format!("consumer{number}"), Consumer::new(&random));
         }
-        if cluster.mix.compacts && !cluster.mix.elects_uncleanly {
-            clients.add("keyed", keyed::Keyed::default());
-        }
-        if cluster.mix.has_groups {
-            clients.start_groups();
-        }
         clients
     }
 
-    fn new_allowance(&mut self) -> Rc<Allowance> {
+    fn add(&mut self, name: &str, role: impl Role + 'static) {
         let allowance = Rc::new(Allowance::default());
         self.allowances.push(Rc::clone(&allowance));
-        allowance
-    }
-
-    fn add(&mut self, name: &str, role: impl Role + 'static) {
-        let (allowance, client) = (self.new_allowance(), self.client());
+        let client = self.client();
         (self.machine).start(name, async move |core| {
             work(client(core), role, &allowance).await
         });
@@ -122,9 +108,6 @@ impl Clients {
 
     /// Checks the metadata of a healed cluster, reads all of its logs, and judges the history.
     pub fn audit(&self, simulation: &Simulation) -> Checked<FinalLogs> {
-        if self.cluster.mix.has_groups {
-            self.audit_groups(simulation)?;
-        }
         let (client, judge) = (self.client(), &self.cluster.judge);
         let task = self.machine.start("audit", async |core| {
             let mut client = client(core);
@@ -178,8 +161,6 @@ fn assess(cluster: &Cluster, what: &str, code: i16) -> Step {
         | ErrorCode::LeaderNotAvailable
         | ErrorCode::NotController
         | ErrorCode::CoordinatorLoadInProgress
-        | ErrorCode::CoordinatorNotAvailable
-        | ErrorCode::NotCoordinator
         | ErrorCode::RequestTimedOut => true,
         ErrorCode::NotEnoughReplicas
         | ErrorCode::NotEnoughReplicasAfterAppend

@@ -148,6 +148,24 @@ impl Producers {
         self.seen_since_ms = 0;
     }
 
+    /// What is known of the batches that lie wholly below `offset`.
+    pub fn below(&self, offset: i64) -> Self {
+        let mut below = Self::default();
+        for (id, producer) in &self.by_id {
+            let mut kept = Producer {
+                count: 0,
+                ..producer.clone()
+            };
+            for written in producer.batches().iter().rev() {
+                if written.base_offset + i64::from(written.last_offset_delta) < offset {
+                    kept.push(*written);
+                }
+            }
+            below.by_id.extend((kept.count > 0).then_some((*id, kept)));
+        }
+        below
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         put_list(out, self.by_id.iter(), |out, (id, producer)| {
             out.put_i64(*id);

@@ -117,7 +117,7 @@ pub enum ToLeader {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ToFollower {
     Pulse,
     /// The answer to the greeting. The link ends here if the follower assumed another number.
@@ -149,6 +149,8 @@ pub enum ToFollower {
         end_offset: i64,
         /// Of the last batch below the start.
         epoch_before: Option<i32>,
+        /// Those of the batches below the start, which may yet be sent again.
+        producers: Vec<u8>,
     },
 }
 
@@ -158,6 +160,15 @@ fn offset(input: &mut &[u8]) -> Result<i64, WireError> {
 
 fn epoch(input: &mut &[u8]) -> Result<i32, WireError> {
     not_negative(input.try_get_i32()?)
+}
+
+fn counted_bytes(input: &mut &[u8]) -> Result<Vec<u8>, WireError> {
+    let (requested, available) = (input.try_get_u32()? as usize, input.len());
+    let cut = bytes::TryGetError {
+        requested,
+        available,
+    };
+    Ok(input.split_off(..requested).ok_or(cut)?.to_vec())
 }
 
 fn not_negative<T: Default + Ord>(number: T) -> Result<T, WireError> {
@@ -279,11 +290,14 @@ impl ToFollower {
                 start_offset,
                 end_offset,
                 epoch_before,
+                producers,
             } => {
                 put_head(out, 5, stream);
                 out.put_i64(start_offset);
                 out.put_i64(end_offset);
                 out.put_i32(epoch_before.unwrap_or(-1));
+                out.put_u32(producers.len() as u32);
+                out.put_slice(&producers);
             }
         }
     }
@@ -315,6 +329,7 @@ impl ToFollower {
                 start_offset: offset(input)?,
                 end_offset: offset(input)?,
                 epoch_before: Some(input.try_get_i32()?).filter(|epoch| *epoch >= 0),
+                producers: counted_bytes(input)?,
             },
             tag => return Err(WireError::Tag(tag)),
         })

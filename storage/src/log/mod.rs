@@ -290,6 +290,13 @@ impl Log {
         self.0.state.borrow().facts.epochs.before_start
     }
 
+    /// What it remembers of producers' deleted batches, for another replica's [`Self::reset`].
+    pub fn producers_before_start(&self) -> Vec<u8> {
+        let (state, mut out) = (self.0.state.borrow(), Vec::new());
+        (state.facts.producers.below(state.start_offset)).encode(&mut out);
+        out
+    }
+
     /// False for a damaged log that may have held records beyond [`Self::end_offset`].
     pub fn is_end_known(&self) -> bool {
         !self.0.state.borrow().facts.end_unknown

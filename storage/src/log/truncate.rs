@@ -92,9 +92,18 @@ impl Log {
     }
 
     /// Empties the log, also a damaged one, and starts it at `start_offset`, after a batch of
-    /// `epoch_before`. Nothing may be appended until it returns. After a crash before that, the log
-    /// may hold a part of what it held.
-    pub async fn reset(&self, start_offset: i64, epoch_before: Option<i32>) -> Result<()> {
+    /// `epoch_before`, with a log's [`Self::producers_before_start`] if any. Nothing may be appended
+    /// until it returns. After a crash before that, the log may hold a part of what it held.
+    pub async fn reset(
+        &self,
+        start_offset: i64,
+        epoch_before: Option<i32>,
+        producers: Option<&[u8]>,
+    ) -> Result<()> {
+        let malformed =
+            |_| StorageError::refused(&self.0.directory, "its leader's producers are malformed");
+        let producers = producers.map(|mut bytes| Producers::decode(&mut bytes).map_err(malformed));
+        let producers = producers.transpose()?.unwrap_or_default();
         let store = &self.0.store;
         let _turn = self.0.maintenance.take().await;
         store.check_open()?;
@@ -102,12 +111,19 @@ impl Log {
             return Err(StorageError::Gone);
         }
         self.0.state.borrow_mut().truncating = true;
-        let result = self.reset_in_turn(start_offset, epoch_before).await;
+        let result = self
+            .reset_in_turn(start_offset, epoch_before, producers)
+            .await;
         self.0.state.borrow_mut().truncating = false;
         result
     }
 
-    async fn reset_in_turn(&self, start_offset: i64, epoch_before: Option<i32>) -> Result<()> {
+    async fn reset_in_turn(
+        &self,
+        start_offset: i64,
+        epoch_before: Option<i32>,
+        producers: Producers,
+    ) -> Result<()> {
         self.commit(false);
         self.finish_commits().await?;
         let doomed = Vec::from_iter(self.0.state.borrow().segments.iter().cloned());
@@ -120,7 +136,7 @@ impl Log {
             facts.damage = None;
             (facts.repaired, facts.end_unknown) = (false, false);
             facts.epochs = Epochs::after(epoch_before);
-            facts.producers = Default::default();
+            facts.producers = producers;
         })
         .await?;
         // Removed rather than cut, for the sake of ranges in flight.

@@ -181,7 +181,7 @@ fn a_store_that_may_outlive_damage_opens_with_its_logs_offline() {
                 assert!(message.contains(ending), "{message}");
             }
             rig.run(WorstPowerLoss, async |life| {
-                life.log(0).reset(0, None).await.unwrap();
+                life.log(0).reset(0, None, None).await.unwrap();
                 assert!(life.log(0).is_end_known());
             });
             assert_eq!(rig.recovered(0), "");

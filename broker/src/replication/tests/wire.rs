@@ -8,14 +8,14 @@ use crate::replication::wire::{Follow, Greeting, Standing, ToFollower, ToLeader,
 use crate::testing::seeded;
 
 /// Every message comes back, and no part of one is taken for a message.
-fn check<T: Copy + PartialEq + std::fmt::Debug>(
+fn check<T: Clone + PartialEq + std::fmt::Debug>(
     messages: &[T],
     encode: fn(T, &mut BytesMut),
     decode: fn(&mut &[u8]) -> Result<T, WireError>,
 ) {
-    for &message in messages {
+    for message in messages.iter().cloned() {
         let mut bytes = BytesMut::new();
-        encode(message, &mut bytes);
+        encode(message.clone(), &mut bytes);
         for length in 0..bytes.len() {
             let mut input = &bytes[..length];
             assert_eq!(next_message(&mut input, decode), Ok(None));
@@ -51,7 +51,7 @@ proptest! {
             ToFollower::Marks { stream, high_watermark: offset, start_offset },
             ToFollower::Records { stream, high_watermark: offset, length: epoch as usize },
             ToFollower::Diverged { stream, epoch, end_offset },
-            ToFollower::StartOver { stream, start_offset, end_offset, epoch_before: Some(epoch) },
+            ToFollower::StartOver { stream, start_offset, end_offset, epoch_before: Some(epoch), producers: topic.to_be_bytes().into() },
         ];
         check(&downward, ToFollower::encode, ToFollower::decode);
     }

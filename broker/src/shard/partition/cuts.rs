@@ -14,6 +14,7 @@ pub enum Cut {
     All {
         start_offset: i64,
         epoch_before: Option<i32>,
+        producers: Vec<u8>,
         wanted_offset: i64,
     },
 }
@@ -62,12 +63,13 @@ impl Partition {
             Cut::All {
                 start_offset,
                 epoch_before,
+                ref producers,
                 ..
             } => {
                 tracing::info!(
                     "copying {name} afresh from offset {start_offset}; it ended at {end_offset}"
                 );
-                let result = log.reset(start_offset, epoch_before).await;
+                let result = log.reset(start_offset, epoch_before, Some(producers)).await;
                 if result.is_ok() {
                     self.is_failure_reported.set(false);
                 }

@@ -216,6 +216,7 @@ impl Partition {
             ToFollower::StartOver {
                 start_offset,
                 epoch_before,
+                producers,
                 ..
             } => {
                 self.cut(
@@ -224,6 +225,7 @@ impl Partition {
                     Cut::All {
                         start_offset,
                         epoch_before,
+                        producers,
                         wanted_offset: start_offset,
                     },
                 );
@@ -253,6 +255,7 @@ impl Partition {
                 Cut::All {
                     start_offset,
                     epoch_before: None,
+                    producers: log.producers_before_start(),
                     wanted_offset,
                 },
             );

@@ -97,6 +97,7 @@ fn start_over(stream: u64, log: &Log) -> ToFollower {
         start_offset: log.start_offset(),
         end_offset: log.end_offset(),
         epoch_before: log.epoch_before_start(),
+        producers: log.producers_before_start(),
     }
 }
 

@@ -258,3 +258,25 @@ fn a_topic_with_more_logs_than_one_step_creates_is_served_to_its_last_partition(
     });
     assert_eq!(offset, 0);
 }
+
+#[test]
+fn a_replica_that_was_copied_after_a_batch_was_deleted_knows_it_for_a_repeat() {
+    let mut cluster = Cluster::start(&COMBINED);
+    let mut writer = Writer::new(&cluster, &[1, 2, 3]);
+    writer.write(&cluster);
+    let (topic, end) = (&writer.topic, writer.acknowledged as i64);
+    cluster.at_leader(topic, |client| client.delete_records(topic, 0, end));
+    cluster.kill(2);
+    cluster.wipe(2);
+    cluster.start_nodes(&[2]);
+    cluster.wait_for_words(2, "copying orders-0 afresh");
+    cluster.wait_until_in_sync(topic, 3);
+    cluster.stop(1);
+    wait_for("the new leader", || {
+        (cluster.leader(topic) == 2).then_some(())
+    });
+    let last = end - RECORDS_PER_BATCH as i64;
+    let repeat = batches::sequenced(writer.producer_id, 0, last as i32, RECORDS_PER_BATCH);
+    let offset = cluster.at_leader(topic, |client| client.produce(topic, 0, repeat.clone()));
+    assert_eq!(offset, last);
+}

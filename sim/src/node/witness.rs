@@ -174,7 +174,8 @@ impl Seen {
                 if let Some(earlier) = earlier {
                     self.count_changes(earlier, partition);
                     let id = (topic.id, index);
-                    let epoch_in = |image: &Image| Some(image.broker(partition.leader)?.epoch);
+                    let epoch_in =
+                        |image: &Image| Some(image.broker(latest_leader(partition))?.epoch);
                     let has_restarted = before.and_then(epoch_in) != epoch_in(image);
                     if may_be_unclean(earlier, partition, has_restarted)
                         && (topic.overrides.contains_key(UNCLEAN) || self.risked.contains(&id))
@@ -236,8 +237,14 @@ impl Seen {
     }
 }
 
-/// A leader that has restarted may have lost its claim and been elected in one commit.
+fn latest_leader(partition: &Partition) -> i32 {
+    partition.last_known_leader.unwrap_or(partition.leader)
+}
+
+/// One commit can hold several changes: a leader may have restarted, lost its claim and been
+/// elected, or have been elected and fenced.
 fn may_be_unclean(old: &Partition, new: &Partition, has_restarted: bool) -> bool {
-    let was_trusted = old.isr.contains(&new.leader) || old.elr.contains(&new.leader);
-    new.leader != NO_LEADER && (!was_trusted || has_restarted)
+    let leader = latest_leader(new);
+    let is_trusted = |it: &Partition| it.isr.contains(&leader) || it.elr.contains(&leader);
+    new.leader_epoch != old.leader_epoch && is_trusted(new) && (!is_trusted(old) || has_restarted)
 }

@@ -105,6 +105,15 @@ impl History {
         self.ends.get(&partition).copied().unwrap_or(0)
     }
 
+    /// As [`Self::end`], but of what was promised from that leader epoch on, if one is given.
+    pub fn end_since(&self, partition: PartitionId, epoch: Option<i32>) -> i64 {
+        let Some(epoch) = epoch else {
+            return self.end(partition);
+        };
+        let reigns = (self.ends_in_reigns).range((partition, epoch)..=(partition, i32::MAX));
+        reigns.map(|(_, end)| *end).max().unwrap_or(0)
+    }
+
     /// Only committed metadata is shown, so a topic that anybody has seen must last.
     pub fn see_topic(&mut self, id: Uuid, name: &str, partitions: i32) -> &mut Topic {
         let topic = self.topics.entry(id).or_insert_with(|| Topic {

@@ -179,7 +179,9 @@ async fn read_log(
             return Err(Halt::Excused);
         }
         assess(&client.cluster, "Fetch", data.error_code)?;
-        let falls_short = data.high_watermark < client.cluster.history.borrow().end(partition);
+        let forfeit = client.cluster.witness.forfeit(partition);
+        let promised_end = (client.cluster.history.borrow()).end_since(partition, forfeit);
+        let falls_short = data.high_watermark < promised_end;
         if falls_short && client.cluster.is_replicated() && !has_waited {
             client.core.sleep(HIGH_WATERMARK_LAG).await;
             has_waited = true;

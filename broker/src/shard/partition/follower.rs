@@ -204,21 +204,21 @@ impl Partition {
                 offset if offset < log.end_offset() => self.cut(shard, log, Cut::At(offset)),
                 _ => self.rest(shard, log),
             },
-            ToFollower::StartOver { end_offset, .. }
-                if is_damaged && end_offset < self.high_watermark.get() =>
-            {
-                tracing::error!(
-                    "{} stays offline: its damaged log reached offset {}, and the leader's only {end_offset}",
-                    self.name(),
-                    self.high_watermark.get()
-                );
-            }
             ToFollower::StartOver {
                 start_offset,
+                end_offset,
                 epoch_before,
                 producers,
                 ..
             } => {
+                // An election counts damaged logs too, so the leader is this short only by choice.
+                if end_offset < self.high_watermark.get() {
+                    tracing::warn!(
+                        "{} gives up offsets {end_offset} to {}, after an unclean election",
+                        self.name(),
+                        self.high_watermark.get() - 1
+                    );
+                }
                 self.cut(
                     shard,
                     log,

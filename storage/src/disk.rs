@@ -7,6 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -172,6 +173,19 @@ impl Disk {
             }
         }
         Err(StorageError::Full)
+    }
+
+    /// Takes space before it is needed, if there is any to spare: the writes may fit where this does
+    /// not. What a full disk has free are the reserves, which recovery may need.
+    pub async fn allocate_ahead(&self, path: &Path, file: &File, range: Range<u64>) -> Result<()> {
+        let allocate = async || match self.is_full() {
+            true => Ok(()),
+            false => file.allocate(range.start, range.end - range.start).await,
+        };
+        (self
+            .run_unless(ErrorKind::StorageFull, path, allocate)
+            .await)
+            .map(drop)
     }
 
     pub async fn create(&self, path: &Path, direct: bool) -> Result<File> {

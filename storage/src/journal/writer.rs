@@ -207,10 +207,7 @@ impl<W> Journal<W> {
         let synced = self.kind == JournalKind::Synced;
         let path = disk.root.join(self.files.journal(self.kind, number));
         let file = disk.create(&path, synced && disk.direct).await?;
-        let allocate = async || file.allocate(0, capacity).await;
-        // On a nearly full disk the writes themselves may still fit.
-        disk.run_unless(std::io::ErrorKind::StorageFull, &path, allocate)
-            .await?;
+        disk.allocate_ahead(&path, &file, 0..capacity).await?;
         if synced {
             disk.sync(&path, &file).await?;
             disk.sync_directory(&disk.root).await?;

@@ -1,6 +1,5 @@
 //! Moves a segment's tail into its file, and makes the file durable.
 
-use std::io::ErrorKind;
 use std::time::Duration;
 
 use klamm_runtime::{Advice, BLOCK_BYTES, Durability, File};
@@ -121,12 +120,8 @@ impl Segment {
         };
         if ahead >= MIN_ALLOCATION_BYTES && !self.disk().is_full() {
             until = (end + ahead).next_multiple_of(BLOCK_BYTES as u64);
-            let allocate = async || file.allocate(from, until - from).await;
-            // The write may fit where the room ahead of it does not.
             let path = self.path(FileKind::Log);
-            self.disk()
-                .run_unless(ErrorKind::StorageFull, &path, allocate)
-                .await?;
+            self.disk().allocate_ahead(&path, file, from..until).await?;
         }
         self.state.borrow_mut().allocated = until;
         Ok(())

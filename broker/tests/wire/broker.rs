@@ -124,7 +124,10 @@ impl Drop for Broker {
             Server::SharedKafka(_) => {
                 let mut client = self.connect();
                 for topic in client.own_topics() {
-                    client.delete_topic_named(&topic).unwrap();
+                    // Kafka may still list a topic that the test has just deleted.
+                    let outcome = client.delete_topic_named(&topic);
+                    let gone = kafka_protocol::ResponseError::UnknownTopicOrPartition;
+                    assert!(outcome.is_ok() || outcome == Err(gone), "{outcome:?}");
                 }
             }
         }

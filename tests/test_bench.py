@@ -117,6 +117,16 @@ def test_a_refusal_ends_the_run_with_its_cause(command, words, message):
     assert message in result.stderr
 
 
+def test_each_group_commits_at_least_once_and_is_checked(report):
+    result = report("commit --groups 100 --partitions 3 --seconds 0")
+    assert (result["requests"], result["records"]) == (100, 300)
+
+
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_a_group_settles(report, protocol):
+    assert report(f"settle {protocol} --members 4 --partitions 10")["records"] >= 10
+
+
 def test_a_deleted_topic_is_gone_at_once(command, report):
     report("produce single --topic deleted --requests 1")
     harness.run(command("delete --topic deleted"))

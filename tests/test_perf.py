@@ -116,6 +116,8 @@ def test_every_row_runs_on_klamm(pytestconfig, directory):
         "rounds": 1,
         "warm-up-seconds": 0,
         "read-mib": 4,
+        "members": 5,
+        "offsets": 300,
         "trials": 1,
         "saturation-seconds": 1,
         "pause-seconds": 4,

@@ -9,7 +9,8 @@ from harness import REPOSITORY, Kafka, class_path, run
 
 @pytest.mark.kafka_only
 def test_the_wire_suite_passes_on_kafka(tmp_path):
-    with Kafka(tmp_path) as kafka:
+    for_groups = {"group.initial.rebalance.delay.ms": 0, "group.min.session.timeout.ms": 1000}
+    with Kafka(tmp_path, for_groups) as kafka:
         environment = [f"KLAMM_TEST_KAFKA_ADDRESS={kafka.address}", f"KLAMM_TEST_KAFKA_CLASSPATH={class_path()}"]
         command = ["env", *environment, "cargo", "test", "--workspace", "--test", "wire", "--", "--skip", "klamm_only"]
         output = run(command, cwd=REPOSITORY, timeout_seconds=None).stdout

@@ -123,7 +123,7 @@ impl Client {
             })
     }
 
-    fn call<T: Request>(
+    pub fn call<T: Request>(
         &mut self,
         request: &T,
         versions: RangeInclusive<i16>,
@@ -150,7 +150,7 @@ impl Client {
 
 pub struct Cluster {
     target: Target,
-    bootstrap: Client,
+    pub bootstrap: Client,
 }
 
 impl Cluster {
@@ -303,7 +303,7 @@ impl Cluster {
     }
 
     /// Tries again, up to the timeout, after an error code that Kafka calls retriable.
-    fn retrying<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn retrying<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         let deadline = Instant::now() + self.target.timeout();
         loop {
             match attempt(self) {

@@ -7,6 +7,8 @@ use klamm_protocol::codec::Codec;
 
 /// Kafka's default for `socket.request.max.bytes`.
 const MAX_REQUEST_BYTES: usize = 100 * 1024 * 1024;
+/// All batches are made before the run.
+const MAX_KEYED_BYTES: usize = 1 << 30;
 /// The ledger has an entry for each pair of a producer and a partition.
 const MAX_STREAMS: usize = 10_000_000;
 
@@ -49,6 +51,9 @@ pub struct Changes {
     /// 0 for no key
     #[arg(long)]
     key_bytes: Option<u16>,
+    /// Draw the keys from this many, as for a compacted topic
+    #[arg(long, value_parser = count(100_000_000))]
+    keys: Option<usize>,
     #[arg(long, value_parser = count(MAX_REQUEST_BYTES as u64))]
     value_bytes: Option<usize>,
     #[arg(long)]
@@ -81,6 +86,7 @@ pub struct Load {
     pub batches_per_request: usize,
     pub records_per_batch: usize,
     pub key_bytes: usize,
+    pub keys: Option<usize>,
     pub value_bytes: usize,
     pub content: Content,
     pub codec: Codec,
@@ -96,6 +102,7 @@ impl Load {
                 batches_per_request,
                 records_per_batch,
                 key_bytes: 0,
+                keys: None,
                 value_bytes,
                 content: Content::Random,
                 codec: Codec::None,
@@ -132,6 +139,7 @@ impl Load {
                 .min(partitions),
             records_per_batch: changes.records_per_batch.unwrap_or(self.records_per_batch),
             key_bytes: changes.key_bytes.map_or(self.key_bytes, usize::from),
+            keys: changes.keys,
             value_bytes: changes.value_bytes.unwrap_or(self.value_bytes),
             content: changes.content.unwrap_or(self.content),
             codec: changes.codec.unwrap_or(self.codec),
@@ -147,7 +155,19 @@ impl Load {
             load.producers * load.partitions <= MAX_STREAMS,
             "producers times partitions may be at most {MAX_STREAMS}"
         );
+        if let Some(batches) = load.batches_for_keys() {
+            ensure!(load.key_bytes > 0, "--keys needs --key-bytes");
+            ensure!(
+                batches.saturating_mul(load.batch_content_bytes()) <= MAX_KEYED_BYTES,
+                "two records for each of the keys may take at most {MAX_KEYED_BYTES} bytes"
+            );
+        }
         Ok(load)
+    }
+
+    /// How many different batches hold two records for each key, on average.
+    pub fn batches_for_keys(&self) -> Option<usize> {
+        Some((2 * self.keys?).div_ceil(self.records_per_batch))
     }
 
     /// The bytes of one batch's keys and values.

@@ -6,6 +6,7 @@ mod cluster;
 mod connection;
 mod consume;
 mod disk;
+mod groups;
 mod ledger;
 mod load;
 mod meter;
@@ -41,6 +42,12 @@ enum Command {
     Produce(Box<produce::Options>),
     /// Read a topic from its start to its end
     Consume(consume::Options),
+    /// Commit offsets for many groups, then check that each has its last
+    Commit(groups::commit::Options),
+    /// Have members join a new group at once, and time until each has its share of a topic
+    Settle(groups::settle::Options),
+    /// Wait for another broker to take over the offsets that `commit` left, and time its loading
+    Load(groups::load::Options),
     /// Delete a topic
     Delete {
         #[command(flatten)]
@@ -66,6 +73,9 @@ fn run(Arguments { command, json }: Arguments) -> Result<()> {
     match command {
         Command::Produce(options) => print(&produce::run(&options)?, json),
         Command::Consume(options) => print(&consume::run(&options)?, json),
+        Command::Commit(options) => print(&groups::commit::run(&options)?, json),
+        Command::Settle(options) => print(&groups::settle::run(&options)?, json),
+        Command::Load(options) => print(&groups::load::run(&options)?, json),
         Command::Delete { target, topic } => {
             cluster::Cluster::connect(&target)?.delete_topic(&topic)
         }

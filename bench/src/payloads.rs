@@ -23,7 +23,7 @@ impl Payloads {
         let mut random = Rng::with_seed(1);
         let count = (VARIANTS_BYTES / load.batch_content_bytes()).clamp(1, MAX_VARIANTS);
         Self {
-            variants: (0..count)
+            variants: (0..load.batches_for_keys().unwrap_or(count))
                 .map(|_| Payload::new(load, &mut random))
                 .collect(),
         }
@@ -46,7 +46,13 @@ impl Payload {
     fn new(load: &Load, random: &mut Rng) -> Self {
         let mut builder = Builder::new().codec(load.codec);
         for _ in 0..load.records_per_batch {
-            let key = (load.key_bytes > 0).then(|| random_bytes(random, load.key_bytes));
+            let key = (load.key_bytes > 0).then(|| match load.keys {
+                Some(keys) => random_bytes(
+                    &mut Rng::with_seed(random.u64(..keys as u64)),
+                    load.key_bytes,
+                ),
+                None => random_bytes(random, load.key_bytes),
+            });
             let value = match load.content {
                 Content::Random => random_bytes(random, load.value_bytes),
                 Content::Json => json_event(random, load.value_bytes),

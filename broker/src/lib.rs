@@ -7,6 +7,7 @@ mod acceptor;
 mod api;
 mod connection;
 mod control;
+mod coordinator;
 mod dial;
 pub mod node;
 mod replication;

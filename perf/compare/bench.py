@@ -5,7 +5,7 @@ import json
 import shlex
 import signal
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harness import PATIENCE_SECONDS, Failure, run
@@ -37,13 +37,13 @@ def measure_disk(binary: Path, directory: Path, seconds: float) -> Disk:
 
 class Bench:
     def __init__(self, binary: Path, contender: Contender, machine: Machine) -> None:
-        self.binary, self._contender, self._machine = binary, contender, machine
+        self.binary, self.contender, self._machine = binary, contender, machine
         self.peak_resident_bytes = 0
         """Of all nodes together, while this was watching."""
 
     def watch(self) -> None:
         self._machine.require_room()
-        resident_bytes = sum(field_bytes(f"/proc/{pid}/status", "VmRSS") for pid in self._contender.pids)
+        resident_bytes = sum(field_bytes(f"/proc/{pid}/status", "VmRSS") for pid in self.contender.pids)
         self.peak_resident_bytes = max(self.peak_resident_bytes, resident_bytes)
 
     def run(self, *arguments: object) -> Work:
@@ -68,8 +68,15 @@ class Bench:
             result.append(_parse(self._finish(process)))
 
     @contextlib.contextmanager
+    def begun(self, *arguments: object) -> Iterator[tuple[str, Callable[[], Work]]]:
+        """Gives a command's first line of progress, and what waits for its result."""
+        with self._start(*arguments) as process:
+            assert process.stderr
+            yield process.stderr.readline(), lambda: _parse(self._finish(process))
+
+    @contextlib.contextmanager
     def _start(self, *arguments: object) -> Iterator[subprocess.Popen[str]]:
-        node = self._contender.nodes[0]
+        node = self.contender.nodes[0]
         target = [f"--bootstrap-server={node.address}", f"--timeout-seconds={PATIENCE_SECONDS:.0f}"]
         command = [*node.enter, self.binary, *arguments, "--json", *target]
         words = list(map(str, command))
@@ -89,5 +96,5 @@ class Bench:
         self.watch()
         if process.returncode != 0:
             assert isinstance(process.args, list)
-            raise Failure(f"{shlex.join(process.args)}\n{errors}\n{ends_of_logs(self._contender.nodes)}")
+            raise Failure(f"{shlex.join(process.args)}\n{errors}\n{ends_of_logs(self.contender.nodes)}")
         return output

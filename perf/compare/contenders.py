@@ -21,6 +21,9 @@ COMMON_SETTINGS: Settings = {
     "log.retention.check.interval.ms": 500,
     "socket.send.buffer.bytes": -1,
     "socket.receive.buffer.bytes": -1,
+    # These waits are the same on both brokers, and would be nearly all the time that a group takes to settle.
+    "group.initial.rebalance.delay.ms": 0,
+    "group.consumer.assignment.interval.ms": 0,
 }
 
 KAFKA_SETTINGS: Settings = {
@@ -30,7 +33,11 @@ KAFKA_SETTINGS: Settings = {
     "log.segment.delete.delay.ms": 0,
 }
 
+COMPACTION_SETTINGS: Settings = {"log.cleaner.backoff.ms": 50}
+
 CLUSTER_SETTINGS: Settings = {"default.replication.factor": NODES, "min.insync.replicas": 2}
+
+LOADING_SETTINGS: Settings = {"offsets.topic.num.partitions": 1, "offsets.topic.replication.factor": NODES}
 
 PAUSED_CLUSTER_SETTINGS: Settings = {"broker.session.timeout.ms": _DAY_MS, "replica.lag.time.max.ms": _DAY_MS}
 """No node must be fenced, or fall out of sync, for having been paused during the others' turns."""
@@ -79,7 +86,9 @@ class Contender:
 
     @property
     def pids(self) -> list[int]:
-        """This raises, with the end of its log, if a node has died."""
+        """This raises, with the end of its log, if a node has died by itself."""
+        if cluster := self.cluster:
+            return [cluster.nodes[node_id].pid for node_id in sorted(cluster.running)]
         return [node.pid for node in self.nodes]
 
     def save_logs(self, directory: Path) -> None:
@@ -119,10 +128,13 @@ def make(
 
     def add(name: str, new_node: Callable[[Path, Settings], Broker], own: Settings) -> None:
         home = directory / str(len(contenders))
-        if stage == Stage.ONE_NODE:
-            contenders.append(Contender(name, new_node(home, {**COMMON_SETTINGS, **own})))
+        if stage in (Stage.ONE_NODE, Stage.COMPACTION):
+            cleaner = COMPACTION_SETTINGS if stage == Stage.COMPACTION else {}
+            contenders.append(Contender(name, new_node(home, {**COMMON_SETTINGS, **cleaner, **own})))
             return
         settings = {**COMMON_SETTINGS, **CLUSTER_SETTINGS, **(PAUSED_CLUSTER_SETTINGS if stage.takes_turns else {})}
+        if stage == Stage.LOADING:
+            settings |= LOADING_SETTINGS
         network = stack.enter_context(Network()) if stage == Stage.FAILOVER else None
         contenders.append(Contender(name, Cluster(new_node, home, {**settings, **own}, network=network, brokers=NODES)))
 

@@ -22,6 +22,8 @@ class Options:
     rate: int | None
     no_latency: bool
     read_mib: int
+    members: int
+    offsets: int
     trials: int
     no_default_client: bool
     saturation_seconds: float
@@ -100,8 +102,10 @@ def parse() -> Options:
     )
     add("--rate", type=count, help="requests/s at which latency is taken (default: half of Kafka's, or else Klamm's)")
     add("--no-latency", action="store_true", help="leave out the runs at a fixed rate")
-    add("--read-mib", type=count, default=1024, help="what the read rows read (default: %(default)s)")
-    add("--trials", type=count, default=3, help="failures in each failover row (default: %(default)s)")
+    add("--read-mib", type=count, default=1024, help="read or compacted in a run (default: %(default)s)")
+    add("--members", type=count, default=500, help="of a group that settles (default: %(default)s)")
+    add("--offsets", type=count, default=1_000_000, help="that a coordinator loads (default: %(default)s)")
+    add("--trials", type=count, default=3, help="in each settle, load and failover row (default: %(default)s)")
     add("--no-default-client", action="store_true", help="leave out the client that waits 30 s for a silent node")
     add("--saturation-seconds", type=_at_least(1, float), default=600, help="for each broker (default: %(default)s)")
     add(

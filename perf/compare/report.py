@@ -65,6 +65,8 @@ def verdict(figure: Figure, klamm: Value | None, kafka: Value | None) -> str | N
     if klamm and figure.floor:
         met = klamm.number >= figure.floor
     elif klamm and figure.limit:
+        if klamm.disturbed:
+            return "not judged"
         met = klamm.number < figure.limit
     elif klamm and kafka and figure.goal:
         if klamm.disturbed or kafka.disturbed:

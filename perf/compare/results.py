@@ -34,6 +34,8 @@ class Work:
     bytes: int = 0
     latency: Latency | None = None
     end_to_end: Latency | None = None
+    latency_alone: Latency | None = None
+    """Of the same load just before, without the work that is measured."""
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,10 @@ def _latency(label: str, path: str, phase: Phase = Phase.FIXED_RATE) -> Figure:
     return Figure(f"{label}, ms", phase, _median(f"work.{path}_ms"), lower_is_better=True, is_latency=True)
 
 
+def _slowdown(runs: Sequence[Run]) -> float:
+    return _median("work.latency.p99_ms")(runs) / _median("work.latency_alone.p99_ms")(runs)
+
+
 def _peak_resident_mib(runs: Sequence[Run]) -> float:
     return max(run.usage.peak_resident_bytes for run in runs) / MIB
 
@@ -78,14 +82,16 @@ class Stage(Enum):
     """How the contenders are set up. They are started anew for each stage."""
 
     ONE_NODE = auto()
+    COMPACTION = auto()
     CLUSTER = auto()
+    LOADING = auto()
     FAILOVER = auto()
     SATURATION = auto()
 
     @property
     def takes_turns(self) -> bool:
         """Otherwise the contenders keep their default timeouts, and so can't be paused: each ends before the next."""
-        return self in (Stage.ONE_NODE, Stage.CLUSTER)
+        return self in (Stage.ONE_NODE, Stage.COMPACTION, Stage.CLUSTER)
 
 
 class Kind(Enum):
@@ -93,6 +99,10 @@ class Kind(Enum):
     PRODUCE = auto()
     SECOND_READ = auto()
     FIRST_READ = auto()
+    COMPACTION = auto()
+    COMMITS = auto()
+    SETTLE = auto()
+    LOADING = auto()
     FAILOVER = auto()
     SATURATION = auto()
 
@@ -110,7 +120,7 @@ class Row:
     kind: Kind
     figures: Sequence[Figure]
     load: Sequence[str] = ()
-    """The arguments of `klamm-bench produce`."""
+    """The arguments of `klamm-bench produce`, or of the row's own command."""
     topic_settings: Mapping[str, str | int] = field(default_factory=dict)
     disk_share_goal: float | None = None
     """The share of the disk's own rate that Klamm must reach, where the disk keeps it from a rate's goal."""
@@ -127,6 +137,15 @@ class Row:
 def _retention(partitions: int, segment_mib: int, replicas: int = 1) -> dict[str, str | int]:
     """Segments are sized to the load's rate, so that they roll within seconds."""
     return {"retention.bytes": RETAINED_BYTES // partitions // replicas, "segment.bytes": segment_mib * MIB}
+
+
+def _duration(label: str) -> Figure:
+    return Figure(f"{label}, ms", Phase.FLAT_OUT, _median("work.seconds", 1000), lower_is_better=True, goal=0.5)
+
+
+def _settle(protocol: str) -> Row:
+    cpu = Figure("CPU to connect, settle and leave, ms", Phase.FLAT_OUT, _median("usage.cpu_seconds", 1000), True)
+    return Row(f"settle-{protocol}", Kind.SETTLE, [_duration("settled after"), cpu], [protocol])
 
 
 def _failover(name: str, fault: Fault) -> Row:
@@ -238,6 +257,23 @@ ROWS = [
         ["batched"],
         _retention(16, segment_mib=64),
     ),
+    Row("commits", Kind.COMMITS, [REQUEST_RATE, REQUESTS_PER_CPU.aim(3), ROUND_TRIP_P50, ROUND_TRIP_P99]),
+    # They come last on one node, since their 5,000 partitions stay.
+    _settle("classic"),
+    _settle("consumer"),
+    Row(
+        "compaction",
+        Kind.COMPACTION,
+        [
+            BYTE_RATE,
+            BYTES_PER_CPU.aim(2),
+            _latency("produce p99 meanwhile", "latency.p99"),
+            _latency("produce p99 without", "latency_alone.p99"),
+            Figure("produce p99 meanwhile / without", Phase.FIXED_RATE, _slowdown, True, is_latency=True, limit=2),
+        ],
+        ["small"],
+        stage=Stage.COMPACTION,
+    ),
     Row(
         "cluster-small",
         Kind.PRODUCE,
@@ -263,6 +299,7 @@ ROWS = [
         _retention(1000, segment_mib=2, replicas=NODES),
         stage=Stage.CLUSTER,
     ),
+    Row("offsets-load", Kind.LOADING, [_duration("loaded after")], stage=Stage.LOADING),
     _failover("failover-kill", Fault(is_silent=False, hits_controller=False)),
     _failover("failover-kill-controller", Fault(is_silent=False, hits_controller=True)),
     _failover("failover-silence", Fault(is_silent=True, hits_controller=False)),

@@ -1,13 +1,14 @@
 """What is done for each kind of row. The contenders take turns, so a host that drifts affects them alike."""
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import failover, health, profiler, saturation
+from . import compaction, failover, health, loading, profiler, saturation
 from .bench import Bench, measure_disk
 from .contenders import KLAMM, Contender
 from .machine import Machine, move_compilers, process_cpu_seconds
@@ -22,6 +23,8 @@ BACKLOG_REQUESTS_PER_MIB = 2
 """Of the bulk load."""
 RATE_DURING_FIRST_READ = 1600
 """About 100 MB/s of the batched load."""
+PARTITIONS_EACH = 10
+"""For each member of a group that settles."""
 
 Job = Callable[[Bench], Work]
 
@@ -44,6 +47,15 @@ class Session:
                 self._second_read(row)
             case Kind.FIRST_READ:
                 self._first_read(row)
+            case Kind.COMPACTION:
+                self._compaction(row)
+            case Kind.COMMITS:
+                self._commits(row)
+            case Kind.SETTLE:
+                self._settle(row)
+            case Kind.LOADING:
+                for run in loading.runs(row, *self._alone(), self.machine, self.options):
+                    self.results.runs.append(run)
             case Kind.FAILOVER:
                 for trial in failover.trials(row, *self._alone(), self.options):
                     self.results.trials.append(trial)
@@ -103,6 +115,49 @@ class Session:
         self._rounds(row, Phase.FLAT_OUT, read, self.options.rounds, prepare=fill_anew)
         self._each(lambda bench: bench.delete(BACKLOG))
         self._each(lambda bench: bench.delete(row.name))
+
+    def _compaction(self, row: Row) -> None:
+        table = compaction.Table(self.options)
+        load = self.options.load_of(row)
+
+        def fill_anew(bench: Bench) -> None:
+            bench.delete(compaction.TOPIC)
+            table.fill(bench)
+
+        def compact_for(bench: Bench, seconds: float) -> None:
+            deadline = time.monotonic() + seconds
+            while time.monotonic() < deadline:
+                fill_anew(bench)
+                table.compact_under_load(bench, load)
+
+        self._each(table.fill)
+        self._warm_up(row, compact_for)
+        self._rounds(row, Phase.FLAT_OUT, table.compact, self.options.rounds, fill_anew)
+        if not self.options.no_latency:
+            loaded = functools.partial(table.compact_under_load, load=load)
+            self._rounds(row, Phase.FIXED_RATE, loaded, self.options.rounds, fill_anew)
+
+    def _commits(self, row: Row) -> None:
+        def commit(bench: Bench, seconds: float = self.options.seconds) -> Work:
+            return bench.run("commit", f"--topic={row.name}", f"--seconds={seconds}")
+
+        self._warm_up(row, commit)
+        self._rounds(row, Phase.FLAT_OUT, commit, self.options.rounds)
+
+    def _settle(self, row: Row) -> None:
+        members = self.options.members
+
+        def settle(bench: Bench) -> Work:
+            return bench.run("settle", *row.load, f"--members={members}", f"--partitions={PARTITIONS_EACH * members}")
+
+        def settle_for(bench: Bench, seconds: float) -> None:
+            deadline = time.monotonic() + seconds
+            while time.monotonic() < deadline:
+                settle(bench)
+
+        self._each(settle)
+        self._warm_up(row, settle_for)
+        self._rounds(row, Phase.FLAT_OUT, settle, self.options.trials)
 
     def _fill_backlog(self, bench: Bench) -> None:
         requests = self.options.read_mib * BACKLOG_REQUESTS_PER_MIB

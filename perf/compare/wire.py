@@ -1,4 +1,4 @@
-"""The three requests with which a cluster is observed and put in order. They cost it less than a tool's start would."""
+"""The few requests with which a broker is observed and put in order. They cost it less than a tool's start would."""
 
 import io
 import struct
@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from harness import Broker
+from harness import Broker, Failure
 
 T = TypeVar("T")
 
-_METADATA, _ELECT_LEADERS, _DESCRIBE_QUORUM = 3, 43, 55
+_METADATA, _ELECT_LEADERS, _INCREMENTAL_ALTER_CONFIGS, _DESCRIBE_QUORUM = 3, 43, 44, 55
 _NULL_ARRAY = struct.pack(">i", -1)
 _METADATA_LOG = b"__cluster_metadata"
 _ELECTION_TIMEOUT_MS = 5000
@@ -104,3 +104,13 @@ def elect_preferred_leaders(node: Broker) -> None:
     # Version 0 has no room for the error by which a Kafka broker learns that the controller has moved.
     preferred = b"\0"
     _ask(node, _ELECT_LEADERS, 1, preferred + _NULL_ARRAY + struct.pack(">i", _ELECTION_TIMEOUT_MS))
+
+
+def set_topic_setting(node: Broker, topic: str, name: str, value: str) -> None:
+    def text(words: str) -> bytes:
+        return struct.pack(">h", len(words)) + words.encode()
+
+    one_topic, one_change = struct.pack(">ib", 1, 2) + text(topic), struct.pack(">i", 1) + text(name) + b"\0"
+    reply = _ask(node, _INCREMENTAL_ALTER_CONFIGS, 0, one_topic + one_change + text(value) + b"\0")
+    if reply.number("8xh"):
+        raise Failure(f"{node.name} refused {name}={value}: {reply.text()}")

@@ -16,4 +16,4 @@ mod wire;
 
 pub use kafka_protocol::ResponseError as ErrorCode;
 pub use kafka_protocol::messages::ApiKey;
-pub use wire::{Endpoint, Leader, TopicRef};
+pub use wire::{Endpoint, Leader, Reader, TopicRef, Writer};

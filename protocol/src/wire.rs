@@ -34,32 +34,42 @@ pub struct Endpoint<'a> {
 
 /// Takes fields off the front of `input`. `None` means cut or malformed.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Reader<'a> {
-    pub(crate) input: &'a [u8],
-    pub(crate) flexible: bool,
+pub struct Reader<'a> {
+    pub input: &'a [u8],
+    pub flexible: bool,
 }
 
 impl<'a> Reader<'a> {
     #[inline]
-    pub(crate) fn fixed<const N: usize>(&mut self) -> Option<[u8; N]> {
+    pub fn fixed<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (field, rest) = self.input.split_first_chunk()?;
         self.input = rest;
         Some(*field)
     }
 
     #[inline]
-    pub(crate) fn i16(&mut self) -> Option<i16> {
+    pub fn i16(&mut self) -> Option<i16> {
         self.fixed().map(i16::from_be_bytes)
     }
 
     #[inline]
-    pub(crate) fn i32(&mut self) -> Option<i32> {
+    pub fn i32(&mut self) -> Option<i32> {
         self.fixed().map(i32::from_be_bytes)
+    }
+
+    #[inline]
+    pub fn i64(&mut self) -> Option<i64> {
+        self.fixed().map(i64::from_be_bytes)
+    }
+
+    #[inline]
+    pub fn uuid(&mut self) -> Option<Uuid> {
+        self.fixed().map(Uuid::from_bytes)
     }
 
     /// The length of an array or of bytes; negative for null.
     #[inline]
-    fn length(&mut self) -> Option<i64> {
+    pub fn length(&mut self) -> Option<i64> {
         if self.flexible {
             Some(i64::from(varint::take_u32(&mut self.input)?) - 1)
         } else {
@@ -69,25 +79,35 @@ impl<'a> Reader<'a> {
 
     /// The number of elements of an array that can't be null.
     #[inline]
-    pub(crate) fn count(&mut self) -> Option<usize> {
+    pub fn count(&mut self) -> Option<usize> {
         usize::try_from(self.length()?).ok()
     }
 
     #[inline]
-    pub(crate) fn nullable_bytes(&mut self) -> Option<Option<&'a [u8]>> {
+    pub fn nullable_bytes(&mut self) -> Option<Option<&'a [u8]>> {
         let length = self.length()?;
         self.take_nullable(length)
     }
 
     /// A string's bytes, not yet known to be UTF-8.
     #[inline]
-    pub(crate) fn nullable_string(&mut self) -> Option<Option<&'a [u8]>> {
+    pub fn nullable_string(&mut self) -> Option<Option<&'a [u8]>> {
         let length = if self.flexible {
             i16::try_from(self.length()?).ok()?
         } else {
             self.i16()?
         };
         self.take_nullable(length.into())
+    }
+
+    #[inline]
+    pub fn nullable_text(&mut self) -> Option<Option<&'a str>> {
+        self.nullable_string()?.map(str::from_utf8).transpose().ok()
+    }
+
+    #[inline]
+    pub fn text(&mut self) -> Option<&'a str> {
+        self.nullable_text()?
     }
 
     #[inline]
@@ -99,12 +119,19 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    pub(crate) fn skip_tags(&mut self) -> Option<()> {
+    pub fn skip_tags(&mut self) -> Option<()> {
+        self.tags(|_, _| Some(()))
+    }
+
+    /// Hands `read` each tagged field's tag and a reader of its bytes.
+    #[inline]
+    pub fn tags(&mut self, mut read: impl FnMut(u32, Self) -> Option<()>) -> Option<()> {
         if self.flexible {
             for _ in 0..varint::take_u32(&mut self.input)? {
-                let _tag = varint::take_u32(&mut self.input)?;
+                let tag = varint::take_u32(&mut self.input)?;
                 let length = varint::take_u32(&mut self.input)?;
-                self.input.split_off(..length as usize)?;
+                let input = self.input.split_off(..length as usize)?;
+                read(tag, Self { input, ..*self })?;
             }
         }
         Some(())
@@ -112,15 +139,15 @@ impl<'a> Reader<'a> {
 }
 
 /// Appends fields to `out`.
-pub(crate) struct Writer<'a, B> {
-    pub(crate) out: &'a mut B,
-    pub(crate) flexible: bool,
+pub struct Writer<'a, B> {
+    pub out: &'a mut B,
+    pub flexible: bool,
 }
 
 impl<B: BufMut> Writer<'_, B> {
     /// The length of an array or of bytes.
     #[inline]
-    pub(crate) fn length(&mut self, length: Option<usize>) {
+    pub fn length(&mut self, length: Option<usize>) {
         if self.flexible {
             varint::put_unsigned(self.out, length.map_or(0, |length| length as u64 + 1));
         } else {
@@ -130,7 +157,7 @@ impl<B: BufMut> Writer<'_, B> {
 
     /// Cuts a string to the most that the protocol can carry.
     #[inline]
-    pub(crate) fn string(&mut self, text: Option<&str>) {
+    pub fn string(&mut self, text: Option<&str>) {
         let text = text.map(|text| &text[..text.floor_char_boundary(i16::MAX as usize)]);
         if self.flexible {
             self.length(text.map(str::len));
@@ -142,12 +169,26 @@ impl<B: BufMut> Writer<'_, B> {
         }
     }
 
+    #[inline]
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.length(Some(bytes.len()));
+        self.out.put_slice(bytes);
+    }
+
     /// Says how many tagged fields follow, in a version that has them.
     #[inline]
-    pub(crate) fn tags(&mut self, count: u8) {
+    pub fn tags(&mut self, count: u8) {
         if self.flexible {
             self.out.put_u8(count);
         }
+    }
+
+    /// A tagged field that is already encoded.
+    #[inline]
+    pub fn tagged(&mut self, tag: u8, field: &[u8]) {
+        self.out.put_u8(tag);
+        varint::put_unsigned(self.out, field.len() as u64);
+        self.out.put_slice(field);
     }
 
     /// A tagged struct, whose own fields are `fields` one after another.
@@ -242,10 +283,7 @@ impl<'a, B: ByteBufMut> TopicsFrame<'a, B> {
         );
         self.fields.tags((!endpoints.is_empty()).into());
         if !endpoints.is_empty() {
-            let field = encode_endpoints(endpoints);
-            self.fields.out.put_u8(0);
-            varint::put_unsigned(self.fields.out, field.len() as u64);
-            self.fields.out.put_slice(&field);
+            self.fields.tagged(0, &encode_endpoints(endpoints));
         }
         frame::end_frame(self.fields.out, self.frame_start, spliced_bytes)
     }

@@ -22,7 +22,7 @@ for bug in "$@"; do
     report=$("$CARGO_TARGET_DIR/debug/klamm-sim" --scenario cluster --seeds "${SEEDS:-1000}") || true
     # A panic or a stall says less than a checker that names what became of the data.
     if finding=$(grep --max-count 1 --after-context 1 --extended-regexp \
-        '^(Lost|ShownThenLost|Unseen|Doubled|Reordered|Two[A-Za-z]+|Diverging[A-Za-z]+):' <<<"$report"); then
+        '^(Lost|ShownThenLost|OffsetLost|Unsettled|Resurrected|Unseen|Doubled|Reordered|Two[A-Za-z]+|Diverging[A-Za-z]+):' <<<"$report"); then
         echo "$bug: $finding"
     else
         echo "$bug: MISSED: $(grep --invert-match '^ *[0-9]' <<<"$report" || true)"

@@ -28,6 +28,8 @@ pub enum SyncClass {
     Truncation,
     /// Syncs of the segments that recovery has written or cut.
     Recovery,
+    /// The sync of a compacted segment.
+    Compaction,
     /// Appends to the metadata log.
     MetadataLog,
     /// The sync of the snapshot that starts a new metadata log.
@@ -49,6 +51,7 @@ impl SyncClass {
             Kind::SynchronousWrite if segment => Self::Bypass,
             Kind::SynchronousWrite if metadata() => Self::MetadataLog,
             Kind::Sync if metadata() && request.has_extension("tmp") => Self::MetadataSnapshot,
+            Kind::Sync if request.has_extension("cleaned") => Self::Compaction,
             Kind::Sync if segment && starting => Self::Recovery,
             Kind::Sync if segment && request.follows_cut => Self::Truncation,
             Kind::Sync if segment => Self::CheckpointSegments,
@@ -94,6 +97,7 @@ pub(crate) fn count(disk: &Disk, judge: &Rc<Judge>, starting: &Rc<Cell<bool>>) {
             Kind::Write if segment && starting => "replayed runs",
             Kind::Sync if segment && starting && request.follows_cut => "torn ends cut",
             Kind::Sync if segment && request.follows_cut => "replicas truncated",
+            Kind::Sync if request.has_extension("cleaned") => "segments compacted",
             Kind::RemoveFile if segment && !starting => "segments removed",
             Kind::Rename if request.has_extension("checkpoint") && !starting => "checkpoints",
             Kind::Rename if request.has_extension("wal") && !starting => "metadata snapshots",

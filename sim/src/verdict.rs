@@ -27,6 +27,12 @@ pub enum Finding {
     Altered,
     /// Something truncated or deleted is back.
     Resurrected,
+    /// Two members of a group were each entitled to one partition.
+    TwoOwners,
+    /// A committed offset is gone, or an older one is back.
+    OffsetLost,
+    /// A healed group does not come to rest with an owner for each partition.
+    Unsettled,
     AdminChangeLost,
     ProducerIdGivenTwice,
     /// After a clean stop, the replicas of a partition do not hold the same batches.

@@ -20,6 +20,8 @@ const REACHED: &[&str] = &[
     "journal files reused",
     "replayed runs",
     "segments removed",
+    "segments compacted",
+    "tombstones found dropped",
     "changes of the shard count",
 ];
 
@@ -64,6 +66,8 @@ fn storage_keeps_its_promises() {
         "reads checked",
         "file ranges read",
         "look-ups checked",
+        "compacted reads checked",
+        "passes of compaction cut short",
     ];
     check_seeds(Scenario::Storage, 300, &reached);
 }
@@ -81,6 +85,14 @@ const REACHED_BY_NODES: &[&str] = &[
     "changes of settings",
     "deletions of records",
     "metadata snapshots",
+    "compacted batches read",
+    "groups settled",
+    "partitions assigned",
+    "members that left",
+    "members that died",
+    "classic joins of consumer groups",
+    "offsets committed",
+    "offsets checked",
 ];
 
 #[test]
@@ -200,6 +212,7 @@ missed! {
     storage_needs_the_partition_directory_sync: Storage, PartitionDirectory;
     storage_needs_the_truncation_sync: Storage, Truncation;
     storage_needs_recovery_to_sync_segments: Storage, Recovery;
+    storage_needs_compaction_to_sync_its_segment: Storage, Compaction;
     a_node_needs_the_journal_sync: Node, Journal;
     a_node_needs_the_bypass_sync: Node, Bypass;
     a_node_needs_the_metadata_log_sync: Node, MetadataLog;

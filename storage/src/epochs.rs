@@ -77,6 +77,10 @@ impl Epochs {
         Some(self.entries[next.checked_sub(1)?].epoch)
     }
 
+    pub fn start_offsets(&self) -> impl Iterator<Item = i64> {
+        self.entries.iter().map(|entry| entry.start_offset)
+    }
+
     pub fn truncate_to(&mut self, end_offset: i64) {
         self.entries.retain(|entry| entry.start_offset < end_offset);
     }

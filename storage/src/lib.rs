@@ -6,6 +6,7 @@
 
 mod checkpoint_file;
 mod codec;
+mod compaction;
 mod directory;
 mod disk;
 mod draft;
@@ -16,6 +17,7 @@ mod log;
 mod log_state;
 mod names;
 mod options;
+mod origin;
 mod producers;
 mod recovery;
 mod rope;
@@ -23,10 +25,12 @@ mod segment;
 mod space;
 mod store;
 
+pub use compaction::{Compacted, Frontier};
 pub use directory::LogDirectory;
 pub use error::{AppendError, ReadError, StorageError};
 pub use log::{Appended, Log, ReadRequest, Records, TimedOffset};
 pub use names::{LogName, shard_of};
-pub use options::{LogConfig, StoreOptions};
+pub use options::{CleanerOptions, CompactionConfig, LogConfig, StoreOptions};
+pub use origin::Origin;
 pub use segment::Part;
 pub use store::Store;

@@ -9,6 +9,7 @@ use klamm_protocol::batch::Header;
 use uuid::Uuid;
 
 use crate::codec::{Decoded, Malformed, get_list, get_text, put_list, put_text};
+use crate::compaction::Cleaning;
 use crate::epochs::Epochs;
 use crate::names::LogName;
 use crate::producers::Producers;
@@ -35,6 +36,9 @@ pub(crate) struct Facts {
     pub end_unknown: bool,
     /// During recovery only: where the journal says that offsets jump, and to what.
     pub gaps: BTreeMap<i64, i64>,
+    /// During recovery only: the serial and base offset of the last compacted segment in the journal.
+    pub last_swap: Option<(u64, i64)>,
+    pub cleaning: Cleaning,
     /// The file that recovery found damaged, and how. It stays until a repair.
     pub damage: Option<(String, String)>,
     pub epochs: Epochs,
@@ -75,6 +79,8 @@ impl LogState {
                 repaired: false,
                 end_unknown: false,
                 gaps: BTreeMap::new(),
+                last_swap: None,
+                cleaning: Cleaning::default(),
                 damage: None,
                 epochs: Epochs::default(),
                 producers: Producers::default(),
@@ -111,6 +117,7 @@ impl LogState {
         out.put_u8(facts.relaxed.into());
         let doubts = [facts.suspect, facts.repaired, facts.end_unknown].map(u8::from);
         out.put_u8(doubts[0] | doubts[1] << 1 | doubts[2] << 2);
+        facts.cleaning.encode(out);
         put_list(out, facts.damage.iter(), |out, (file, detail)| {
             put_text(out, file);
             put_text(out, detail);
@@ -144,6 +151,8 @@ impl LogState {
                 repaired: doubts & 2 != 0,
                 end_unknown: doubts & 4 != 0,
                 gaps: BTreeMap::new(),
+                last_swap: None,
+                cleaning: Cleaning::decode(input)?,
                 damage: get_list::<_, Vec<_>>(input, damage)?.pop(),
                 epochs: Epochs::decode(input)?,
                 producers: Producers::decode(input)?,

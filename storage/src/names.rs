@@ -75,16 +75,23 @@ pub(crate) enum FileKind {
     Snapshot,
     /// A segment's shorter copy, until it has replaced the segment.
     Swap,
+    /// A compacted segment, until it has replaced its sources. Its number is no offset, but the
+    /// serial of the journal entry that commits it.
+    Cleaned,
 }
 
 impl FileKind {
-    pub const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
         Self::Log,
         Self::OffsetIndex,
         Self::TimeIndex,
         Self::Snapshot,
         Self::Swap,
+        Self::Cleaned,
     ];
+
+    /// The files that a segment has besides its batches.
+    pub const COMPANIONS: [Self; 3] = [Self::OffsetIndex, Self::TimeIndex, Self::Snapshot];
 
     fn extension(self) -> &'static str {
         match self {
@@ -93,6 +100,7 @@ impl FileKind {
             Self::TimeIndex => "timeindex",
             Self::Snapshot => "snapshot",
             Self::Swap => "log.swap",
+            Self::Cleaned => "log.cleaned",
         }
     }
 

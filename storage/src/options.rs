@@ -53,7 +53,7 @@ impl Default for StoreOptions {
 }
 
 /// The settings of one log, under the names of Kafka's topic settings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LogConfig {
     pub segment_bytes: u64,
     pub segment_ms: i64,
@@ -65,6 +65,8 @@ pub struct LogConfig {
     pub retention_ms: Option<i64>,
     pub retention_bytes: Option<u64>,
     pub producer_expiration_ms: i64,
+    /// `None` unless `cleanup.policy` includes `compact`.
+    pub compaction: Option<CompactionConfig>,
 }
 
 impl Default for LogConfig {
@@ -80,6 +82,44 @@ impl Default for LogConfig {
             retention_ms: Some(WEEK_MS),
             retention_bytes: None,
             producer_expiration_ms: DAY_MS,
+            compaction: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CompactionConfig {
+    pub min_lag_ms: i64,
+    pub max_lag_ms: i64,
+    pub delete_retention_ms: i64,
+    pub min_dirty_ratio: f64,
+}
+
+impl Default for CompactionConfig {
+    fn default() -> Self {
+        Self {
+            min_lag_ms: 0,
+            max_lag_ms: i64::MAX,
+            delete_retention_ms: DAY_MS,
+            min_dirty_ratio: 0.5,
+        }
+    }
+}
+
+/// The limits of one pass of compaction.
+#[derive(Clone, Copy, Debug)]
+pub struct CleanerOptions {
+    /// The memory for keys. A pass takes in no further batch once this is spent.
+    pub key_bytes: usize,
+    /// Read and written together.
+    pub bytes_per_second: f64,
+}
+
+impl Default for CleanerOptions {
+    fn default() -> Self {
+        Self {
+            key_bytes: 128 * MIB as usize,
+            bytes_per_second: f64::MAX,
         }
     }
 }

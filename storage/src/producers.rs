@@ -51,7 +51,7 @@ impl Producer {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Producers {
     by_id: IndexMap<i64, Producer, RandomState>,
     /// No producer was last seen before this, so most looks for expired ones need no walk.
@@ -94,6 +94,12 @@ impl Producers {
 
     pub fn knows(&self, producer_id: i64) -> bool {
         self.by_id.contains_key(&producer_id)
+    }
+
+    /// Where the batches are that it remembers.
+    pub fn base_offsets(&self) -> impl Iterator<Item = i64> {
+        let batches = self.by_id.values().flat_map(Producer::batches);
+        batches.map(|written| written.base_offset)
     }
 
     /// Notes a batch that is in the log, at the offsets in its header.

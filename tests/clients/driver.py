@@ -81,11 +81,14 @@ class Driver(Client, Producer):
         return int(self.call("offset", address=address, topic=topic, partition=partition, timestamp=timestamp))
 
 
-def java_client(enter: Sequence[str] = ()) -> Driver:
+def java_classes() -> Path:
     sources = list((_HERE / "java").glob("*.java"))
     compiler = ["javac", "-Xlint:all", "-Werror", "-proc:none", "-cp", class_path()]
-    classes = cached("java-driver", sources, lambda output: run([*compiler, "-d", output, *sources]))
-    return Driver([*enter, *java("Driver", classes=classes)])
+    return cached("java-driver", sources, lambda output: run([*compiler, "-d", output, *sources]))
+
+
+def java_client(enter: Sequence[str] = ()) -> Driver:
+    return Driver([*enter, *java("Driver", classes=java_classes())])
 
 
 def franz_go(enter: Sequence[str] = ()) -> Driver:

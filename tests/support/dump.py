@@ -24,6 +24,7 @@ _SOUND = re.compile(
 
 # The tool says this of the first record of every segment but the first, in Kafka's own files too.
 _FIRST_OFFSET = re.compile(r"Non-consecutive offsets in \S*/0*(\d+)\.log\n  -1 is followed by \1\n")
+_SKIPPED_OFFSETS = re.compile(r"Non-consecutive offsets in \S*\n(  -?\d+ is followed by \d+\n)+")
 
 
 @dataclass
@@ -39,13 +40,13 @@ class Partition:
     """From the newest producer snapshot."""
 
 
-def verify(directories: Iterable[Path]) -> dict[Path, Partition]:
+def verify(directories: Iterable[Path], *, compacted: bool = False) -> dict[Path, Partition]:
     """Reads every record, checks every index entry against its segment, and reads the producer snapshots."""
     found = {directory: Partition() for directory in directories}
     files = sorted(path for directory in found for path in directory.iterdir())
     _dump([path for path in files if path.suffix in (".index", ".timeindex")], "--index-sanity-check")
     known = [path for path in files if path.suffix in (".log", ".index", ".timeindex", ".snapshot")]
-    for path, text in _dump(known, "--deep-iteration").items():
+    for path, text in _dump(known, "--deep-iteration", _SKIPPED_OFFSETS if compacted else _FIRST_OFFSET).items():
         partition = found[path.parent]
         if path.suffix == ".log":
             partition.segments += 1
@@ -59,13 +60,13 @@ def verify(directories: Iterable[Path]) -> dict[Path, Partition]:
     return found
 
 
-def _dump(files: list[Path], option: str) -> dict[Path, str]:
+def _dump(files: list[Path], option: str, harmless: re.Pattern[str] = _FIRST_OFFSET) -> dict[Path, str]:
     if len(files) > _MOST_FILES:
-        return _dump(files[:_MOST_FILES], option) | _dump(files[_MOST_FILES:], option)
+        return _dump(files[:_MOST_FILES], option, harmless) | _dump(files[_MOST_FILES:], option, harmless)
     result = run(tool("DumpLogSegments", option, "--files", ",".join(map(str, files))))
     _, *sections = re.split(r"^Dumping (.*)\n", result.stdout, flags=re.MULTILINE)
     texts = dict(zip(map(Path, sections[::2]), sections[1::2], strict=True))
-    complaints = _FIRST_OFFSET.sub("", result.stderr).splitlines() + [
+    complaints = harmless.sub("", result.stderr).splitlines() + [
         f"{path}: {line}"
         for path, text in texts.items()
         for line in text.splitlines()

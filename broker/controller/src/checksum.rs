@@ -58,6 +58,9 @@ impl State {
             Part::Overrides(Resource::Broker(id)) => {
                 overrides_record(Resource::Broker(*id), self.broker_overrides.get(id)?)
             }
+            Part::Overrides(Resource::Group(id)) => {
+                overrides_record(Resource::Group(id.clone()), self.group_overrides.get(id)?)
+            }
             Part::Overrides(Resource::Cluster) => {
                 overrides_record(Resource::Cluster, &self.cluster_overrides)
             }

@@ -169,6 +169,7 @@ pub enum ConfigResource {
     Broker(i32),
     /// The default for every broker.
     Cluster,
+    Group(String),
 }
 
 /// All of one resource's edits take effect, or none.

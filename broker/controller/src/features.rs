@@ -8,6 +8,8 @@ use crate::FeatureRange;
 /// cluster's level is refused.
 pub const SUPPORTED_FEATURES: &[(&str, RangeInclusive<i16>)] = &[
     ("eligible.leader.replicas.version", 1..=1),
+    // Level 1 has the consumer protocol.
+    ("group.version", 0..=1),
     // The layout of the records and messages that nodes give each other.
     ("klamm.format.version", 1..=1),
     // Tells Kafka's tools that this is a 4.4 cluster.

@@ -34,7 +34,9 @@ pub(crate) struct State {
     pub partition_count: usize,
     pub cluster_overrides: Arc<Overrides>,
     pub broker_overrides: OrdMap<i32, Arc<Overrides>>,
-    /// The names and values of all overrides, of topics too.
+    /// None is empty.
+    pub group_overrides: OrdMap<String, Arc<Overrides>>,
+    /// The names and values of all overrides, of topics too, and the ids of groups that have any.
     pub override_bytes: usize,
     pub next_producer_id: i64,
     pub cluster_size: usize,
@@ -207,6 +209,16 @@ impl Image {
     pub fn broker_overrides(&self, id: i32) -> &Overrides {
         const NONE: &Overrides = &Overrides::new();
         self.0.broker_overrides.get(&id).map_or(NONE, Arc::as_ref)
+    }
+
+    pub fn group_overrides(&self, group: &str) -> &Overrides {
+        const NONE: &Overrides = &Overrides::new();
+        self.0.group_overrides.get(group).map_or(NONE, Arc::as_ref)
+    }
+
+    /// The ids of the groups that have overrides, in order.
+    pub fn groups_with_overrides(&self) -> impl Iterator<Item = &str> {
+        self.0.group_overrides.keys().map(String::as_str)
     }
 
     /// A node's settings with this image's overrides on top.

@@ -73,6 +73,9 @@ impl Image {
         for (id, overrides) in &state.broker_overrides {
             records.push(overrides_record(Resource::Broker(*id), overrides));
         }
+        for (id, overrides) in &state.group_overrides {
+            records.push(overrides_record(Resource::Group(id.clone()), overrides));
+        }
         records.extend(self.topics().map(|topic| Record::Topic {
             id: topic.id.into_bytes(),
             name: topic.name.to_string(),
@@ -251,6 +254,16 @@ impl State {
             Resource::Topic(id) => {
                 let topic = self.take_topic(id, touched)?;
                 return self.insert_topic(Topic { overrides, ..topic });
+            }
+            Resource::Group(id) => {
+                if let Some(replaced) = self.group_overrides.remove(&id) {
+                    self.override_bytes -= id.len() + override_bytes(&replaced);
+                }
+                if !overrides.is_empty() {
+                    self.override_bytes += id.len() + added_bytes;
+                    self.group_overrides.insert(id, overrides);
+                }
+                return Ok(());
             }
             Resource::Broker(id) => self.broker_overrides.insert(id, overrides),
             Resource::Cluster => Some(mem::replace(&mut self.cluster_overrides, overrides)),

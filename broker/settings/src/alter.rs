@@ -1,4 +1,4 @@
-//! Changes to the overrides of a topic, a broker or the cluster, and their validation.
+//! Changes to the overrides of a topic, a group, a broker or the cluster, and their validation.
 
 use std::collections::BTreeSet;
 
@@ -6,12 +6,13 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::definition::Definition;
 use crate::value::{Quoted, Type, distinct};
-use crate::{Layers, Overrides, broker, spelling, topic};
+use crate::{Layers, Overrides, broker, group, spelling, topic};
 
 /// Whose overrides are changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Topic,
+    Group,
     /// One broker's.
     Node,
     /// Every broker's.
@@ -58,27 +59,24 @@ impl Scope {
     /// Kafka gives a topic's faults and a broker's different codes.
     fn refusal(self, message: String) -> Refusal {
         match self {
-            Self::Topic => Refusal::invalid_config(message),
+            Self::Topic | Self::Group => Refusal::invalid_config(message),
             Self::Node | Self::Cluster => Refusal::invalid_request(message),
         }
     }
 
     /// The setting that can be overridden under this name.
     fn definition(self, name: &str) -> Result<Definition, Refusal> {
-        let named = |definition: &Definition| definition.name == name;
+        fn find<All: Iterator<Item = Definition>>(
+            name: &str,
+            all: fn() -> All,
+        ) -> Result<Definition, Option<spelling::Near>> {
+            let found = all().find(|definition| definition.name == name);
+            found.ok_or_else(|| spelling::nearest(name, all()))
+        }
         let (kind, found) = match self {
-            Self::Topic => (
-                "topic",
-                topic::definitions()
-                    .find(named)
-                    .ok_or_else(|| spelling::nearest(name, topic::definitions())),
-            ),
-            _ => (
-                "broker",
-                broker::definitions()
-                    .find(named)
-                    .ok_or_else(|| spelling::nearest(name, broker::definitions())),
-            ),
+            Self::Topic => ("topic", find(name, topic::definitions)),
+            Self::Group => ("group", find(name, group::definitions)),
+            Self::Node | Self::Cluster => ("broker", find(name, broker::definitions)),
         };
         match found {
             Ok(definition) if definition.dynamic => Ok(definition),
@@ -207,6 +205,7 @@ impl Layers<'_> {
             Scope::Topic => {
                 topic::check_together(|definition| self.topic_value(definition, &altered))
             }
+            Scope::Group => self.check_group(&altered),
             Scope::Node => Layers {
                 node: &altered,
                 ..self

@@ -7,7 +7,9 @@ use crate::definition::{AUTO, Check, Definition, misreading, optional, setting, 
 use crate::review::{Entry, SettingsError, review};
 use crate::value::Type::{Boolean, Int, List, Long, String as Text};
 use crate::value::{FromValue, Value};
-use crate::{Listener, Voter, identity, listeners, topic, unused};
+use crate::{
+    CoordinatorSettings, Listener, Voter, coordinator, identity, listeners, topic, unused,
+};
 
 pub const MAX_SHARDS: usize = 1024;
 /// The replicas that a topic gets by default, where the cluster is large enough.
@@ -30,6 +32,7 @@ typed_settings! {
         pub inter_broker_listener: String,
         /// At least one, and none inside another.
         pub log_dirs: Vec<PathBuf>,
+        pub coordinator: CoordinatorSettings,
         pub(crate) given: Given,
     }
     const TYPED {
@@ -156,8 +159,10 @@ pub(crate) fn node_definitions() -> impl Iterator<Item = Definition> {
         &[LOG_DIRS, LOG_DIR, CONFIG_PROVIDERS],
         TYPED,
         &[DEFAULT_REPLICATION_FACTOR],
+        crate::cleaner::DEFINITIONS,
     ]
     .into_iter()
+    .chain(coordinator::DEFINITIONS)
     .flatten()
     .copied()
 }
@@ -229,6 +234,7 @@ impl BrokerSettings {
                 listeners.of_controller,
                 listeners.inter_broker,
                 log_dirs,
+                CoordinatorSettings::new(&given),
                 given.clone(),
             )),
             (node, log_dirs) => Err(node.err().into_iter().chain(log_dirs.err()).collect()),

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use crate::broker::{self, Conflict};
 use crate::definition::{Definition, Unit};
 use crate::value::{FromValue, Type, Value};
-use crate::{BrokerSettings, ElectionRules, TopicSettings, topic};
+use crate::{
+    BrokerSettings, CleanerSettings, ElectionRules, TopicSettings, coordinator, group, topic,
+};
 
 /// Values set through the config APIs, by name.
 pub type Overrides = BTreeMap<String, String>;
@@ -31,6 +33,7 @@ pub enum Source {
     Cluster = 3,
     File = 4,
     Default = 5,
+    Group = 8,
 }
 
 /// A setting as DescribeConfigs reports it.
@@ -65,7 +68,7 @@ struct Candidate {
 
 /// A stored override passed its check when it was made. One that no longer does is passed over,
 /// so that an upgrade cannot keep a node from starting.
-fn stored(overrides: &Overrides, definition: &Definition) -> Option<Value> {
+pub(crate) fn stored(overrides: &Overrides, definition: &Definition) -> Option<Value> {
     definition.parse(overrides.get(definition.name)?).ok()
 }
 
@@ -86,9 +89,29 @@ impl<'a> Layers<'a> {
     }
 
     pub fn default_replication_factor(self) -> usize {
-        let mut candidates = self.candidates(broker::DEFAULT_REPLICATION_FACTOR, Unit::Same);
-        let factor = candidates.find_map(|candidate| usize::from_value(&candidate.value));
-        factor.expect("it has a default")
+        self.broker_value(broker::DEFAULT_REPLICATION_FACTOR)
+    }
+
+    pub fn offsets_replication_factor(self) -> i16 {
+        self.broker_value(coordinator::OFFSETS_REPLICATION_FACTOR)
+    }
+
+    /// `group.consumer.assignment.interval.ms`, which can change while the node runs.
+    pub fn consumer_assignment_interval_ms(self) -> i32 {
+        self.broker_value(coordinator::ASSIGNMENT_INTERVAL_MS)
+    }
+
+    fn broker_value<T: FromValue>(self, definition: Definition) -> T {
+        let mut candidates = self.candidates(definition, Unit::Same);
+        let value = candidates.find_map(|candidate| T::from_value(&candidate.value));
+        value.expect("it has a default")
+    }
+
+    pub fn cleaner(self) -> CleanerSettings {
+        CleanerSettings::resolve(|definition| {
+            let strongest = self.candidates(*definition, Unit::Same).next();
+            strongest.expect("it has a default").value
+        })
     }
 
     pub fn election_rules(self, overrides: &Overrides) -> ElectionRules {
@@ -115,6 +138,31 @@ impl<'a> Layers<'a> {
             describe(&definition, &value, candidates)
         });
         sorted(described)
+    }
+
+    pub fn describe_group(self, overrides: &Overrides) -> Vec<Described> {
+        sorted(group::definitions().map(|definition| {
+            let candidate = |value: Option<Value>, source| {
+                value.map(|value| Candidate {
+                    name: definition.name,
+                    value,
+                    unit: Unit::Same,
+                    source,
+                })
+            };
+            let own = candidate(stored(overrides, &definition), Source::Group);
+            let mut candidates = Vec::from_iter(own);
+            let synonym = definition.synonyms[0].map(|synonym| synonym.name);
+            match broker::definitions().find(|of_broker| Some(of_broker.name) == synonym) {
+                Some(of_broker) => candidates.extend(self.candidates(of_broker, Unit::Same)),
+                None => {
+                    let default = Some(definition.default_value());
+                    candidates.extend(candidate(default, Source::Default));
+                }
+            }
+            let value = (candidates.first()).map_or(Value::Unset, |first| first.value.clone());
+            describe(&definition, &value, candidates.into_iter())
+        }))
     }
 
     /// Every setting of this broker.
@@ -150,8 +198,9 @@ impl<'a> Layers<'a> {
         }
     }
 
-    /// Checks that the topic defaults fit together.
+    /// Checks that the defaults of groups, and those of topics, fit together.
     pub(crate) fn check_defaults(self) -> Result<(), Conflict> {
+        (self.file.coordinator).check_together(self.consumer_assignment_interval_ms())?;
         let none = Overrides::new();
         topic::check_together(|definition| self.topic_value(definition, &none)).map_err(|reason| {
             Conflict {

@@ -1,4 +1,4 @@
-//! Broker and topic settings under Kafka's names. This crate does no I/O.
+//! Broker, topic and group settings under Kafka's names. This crate does no I/O.
 //!
 //! Each setting is declared once, and that declaration gives its typed field, its validation, its
 //! answer to DescribeConfigs and its row in the manual. [`review`] judges what a node is started
@@ -6,7 +6,10 @@
 
 mod alter;
 mod broker;
+mod cleaner;
+mod coordinator;
 mod definition;
+mod group;
 mod identity;
 mod layers;
 mod listeners;
@@ -19,6 +22,9 @@ mod value;
 
 pub use alter::{Alteration, Edit, Refusal, Scope};
 pub use broker::{BrokerSettings, IoBackend, MAX_SHARDS, ReplicaSelector};
+pub use cleaner::CleanerSettings;
+pub use coordinator::{Assignor, CoordinatorSettings, MigrationPolicy, RebalanceProtocols};
+pub use group::GroupSettings;
 pub use identity::Voter;
 pub use layers::{Described, Layers, Overrides, Source, Synonym};
 pub use listeners::Listener;

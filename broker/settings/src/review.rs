@@ -126,7 +126,7 @@ pub fn review(
     if identity::resolve(&given).is_ok_and(|node| !node.is_controller) {
         leave_to_controllers(&mut findings, &mut given);
     }
-    match BrokerSettings::new(given, host_name).and_then(check_topic_defaults) {
+    match BrokerSettings::new(given, host_name).and_then(check_defaults) {
         Ok(settings) => (findings, Some(settings)),
         Err(conflicts) => {
             conflicts
@@ -277,7 +277,7 @@ fn leave_to_controllers(findings: &mut [Finding], given: &mut Given) {
     }
 }
 
-fn check_topic_defaults(settings: BrokerSettings) -> Result<BrokerSettings, Vec<Conflict>> {
+fn check_defaults(settings: BrokerSettings) -> Result<BrokerSettings, Vec<Conflict>> {
     match Layers::of_file(&settings).check_defaults() {
         Ok(()) => Ok(settings),
         Err(conflict) => Err(vec![conflict]),

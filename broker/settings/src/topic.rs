@@ -9,12 +9,11 @@ pub(crate) const LONG_MAX: &str = "9223372036854775807";
 
 typed_settings! {
     /// A topic's settings, with every default filled in. See [`crate::Layers::topic`].
-    #[derive(Clone, Debug, PartialEq, Eq)]
+    #[derive(Clone, Debug, PartialEq)]
     pub struct TopicSettings {}
     const TYPED {
-        /// `delete` removes old segments by time and size; an empty list keeps everything.
-        /// `compact` makes every record need a key, but Klamm does not compact yet: without
-        /// `delete`, such a topic keeps every record.
+        /// `delete` removes old segments by time and size. `compact` keeps the last record of each
+        /// key, and makes every record need one. An empty list keeps everything.
         cleanup_policy: CleanupPolicy = setting("cleanup.policy", List, "delete").one_of(&["compact", "delete"]).broker("log.cleanup.policy");
         /// The codec that batches are stored in. `producer` keeps each as it was sent.
         compression_type: Compression = setting("compression.type", Text, "producer")
@@ -25,6 +24,9 @@ typed_settings! {
         compression_lz4_level: i32 = setting("compression.lz4.level", Int, "9").between(1, 17).broker("compression.lz4.level");
         /// The level at which the broker compresses with zstd.
         compression_zstd_level: i32 = setting("compression.zstd.level", Int, "3").between(-131_072, 22).broker("compression.zstd.level");
+        /// How long a tombstone stays after compaction has first passed it. It also stays until every
+        /// replica has it.
+        delete_retention_ms: i64 = setting("delete.retention.ms", Long, "86400000").at_least(0).broker("log.cleaner.delete.retention.ms");
         /// At 1, a record is on disk before it is acknowledged or served. Above 1, it is only with
         /// the operating system by then, and a partition is synced after this many records.
         flush_messages: u64 = setting("flush.messages", Long, "1").at_least(1).broker(FLUSH_INTERVAL_MESSAGES);
@@ -33,6 +35,8 @@ typed_settings! {
             .synonym("log.flush.interval.ms", None, Unit::Same).broker("log.flush.scheduler.interval.ms");
         /// The bytes of batches between two entries of a segment's index.
         index_interval_bytes: u32 = setting("index.interval.bytes", Int, "4096").at_least(0).broker("log.index.interval.bytes");
+        /// The age of a record at which it is compacted whatever the dirty ratio.
+        max_compaction_lag_ms: i64 = MAX_COMPACTION_LAG_MS;
         /// The largest that a record of a compressed batch may be once it is decompressed.
         max_decompressed_message_bytes: usize = setting("max.decompressed.message.bytes", Int, "2147483639")
             .between(1, 2_147_483_639).broker("max.decompressed.message.bytes");
@@ -45,6 +49,10 @@ typed_settings! {
         /// Whether records carry the producer's time or the broker's.
         message_timestamp_type: TimestampType = setting("message.timestamp.type", Text, "CreateTime")
             .one_of(&["CreateTime", "LogAppendTime"]).broker("log.message.timestamp.type");
+        /// The share of a log's bytes that are not compacted yet, above which it is compacted.
+        min_cleanable_dirty_ratio: f64 = setting("min.cleanable.dirty.ratio", Double, "0.5").check(Check::Ratio).broker("log.cleaner.min.cleanable.ratio");
+        /// The age below which a record is not compacted.
+        min_compaction_lag_ms: i64 = MIN_COMPACTION_LAG_MS;
         /// The bytes that a partition keeps when it deletes old segments. -1 is no limit.
         retention_bytes: Option<u64> = setting("retention.bytes", Long, "-1").broker("log.retention.bytes");
         /// How long a segment is kept after its newest record. -1 is for ever.
@@ -67,7 +75,6 @@ typed_settings! {
 
 pub(crate) const FLUSH_INTERVAL_MESSAGES: &str = "log.flush.interval.messages";
 
-const NO_COMPACTION: &str = "Klamm does not compact yet.";
 const NO_THROTTLE: &str = "Klamm does not throttle replication yet.";
 pub(crate) const NO_TIERED_STORAGE: &str = "Klamm has no tiered storage.";
 
@@ -86,12 +93,10 @@ const INTERNAL_SEGMENT_BYTES: Definition = optional("internal.segment.bytes", In
     .hidden();
 const MIN_COMPACTION_LAG_MS: Definition = setting("min.compaction.lag.ms", Long, "0")
     .at_least(0)
-    .broker("log.cleaner.min.compaction.lag.ms")
-    .ignored(NO_COMPACTION);
+    .broker("log.cleaner.min.compaction.lag.ms");
 const MAX_COMPACTION_LAG_MS: Definition = setting("max.compaction.lag.ms", Long, LONG_MAX)
     .at_least(1)
-    .broker("log.cleaner.max.compaction.lag.ms")
-    .ignored(NO_COMPACTION);
+    .broker("log.cleaner.max.compaction.lag.ms");
 
 /// The settings without a field of their own.
 #[rustfmt::skip]
@@ -99,10 +104,6 @@ const UNTYPED: &[Definition] = &[
     MIN_INSYNC_REPLICAS,
     UNCLEAN_LEADER_ELECTION,
     INTERNAL_SEGMENT_BYTES,
-    MIN_COMPACTION_LAG_MS,
-    MAX_COMPACTION_LAG_MS,
-    setting("delete.retention.ms", Long, "86400000").at_least(0).broker("log.cleaner.delete.retention.ms").ignored(NO_COMPACTION),
-    setting("min.cleanable.dirty.ratio", Double, "0.5").check(Check::Ratio).broker("log.cleaner.min.cleanable.ratio").ignored(NO_COMPACTION),
     setting("errors.deadletterqueue.group.enable", Boolean, "false").ignored("Klamm has no share groups yet."),
     setting("file.delete.delay.ms", Long, "60000").at_least(0).broker("log.segment.delete.delay.ms")
         .ignored("A segment is removed at once; fetches that are reading it still finish."),

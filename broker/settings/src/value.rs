@@ -128,6 +128,15 @@ impl FromValue for bool {
     }
 }
 
+impl FromValue for f64 {
+    fn from_value(value: &Value) -> Option<Self> {
+        match value {
+            Value::Real(real) => Some(*real),
+            _ => None,
+        }
+    }
+}
+
 impl FromValue for String {
     fn from_value(value: &Value) -> Option<Self> {
         value.text().map(str::to_owned)

@@ -1,5 +1,7 @@
 //! ApiVersions, versions 0 to 5: the APIs served, and from version 3 the cluster's features.
 
+use std::ops::RangeInclusive;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
@@ -17,7 +19,12 @@ pub async fn handle(context: &RequestContext, request: ApiVersionsRequest) -> Ap
     if context.version < 3 {
         return response;
     }
-    let supported = SUPPORTED_FEATURES.iter().map(|(name, levels)| {
+    // Older clients fail on a range that starts at 0.
+    let is_shown = |levels: &RangeInclusive<i16>| context.version >= 4 || *levels.start() > 0;
+    let supported = SUPPORTED_FEATURES
+        .iter()
+        .filter(|(_, levels)| is_shown(levels));
+    let supported = supported.map(|(name, levels)| {
         SupportedFeatureKey::default()
             .with_name((*name).into())
             .with_min_version(*levels.start())

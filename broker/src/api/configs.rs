@@ -15,6 +15,9 @@ pub const BROKER_LOGGER: i8 = 8;
 pub const CLIENT_METRICS: i8 = 16;
 pub const GROUP: i8 = 32;
 
+/// What the older versions of these APIs, and the keys of a group's records, can carry.
+const MAX_GROUP_ID_BYTES: usize = i16::MAX as usize;
+
 pub fn invalid(message: impl Into<String>) -> Refusal {
     Refusal::new(InvalidRequest, message)
 }
@@ -34,7 +37,11 @@ pub fn resource(context: &RequestContext, kind: i8, name: &str) -> Outcome<Confi
             "Klamm has no loggers to configure; start it with --log-level.",
         )),
         CLIENT_METRICS => Err(invalid("Klamm has no client telemetry.")),
-        GROUP => Err(invalid("Klamm has no groups yet.")),
+        GROUP if name.is_empty() => Err(invalid("Group name must not be empty")),
+        GROUP if name.len() > MAX_GROUP_ID_BYTES => Err(invalid(format!(
+            "A group's name may have {MAX_GROUP_ID_BYTES} bytes at most."
+        ))),
+        GROUP => Ok(ConfigResource::Group(name.to_owned())),
         _ => Err(invalid(format!("Unknown resource type {kind}"))),
     }
 }

@@ -79,6 +79,7 @@ fn describe(context: &RequestContext, resource: &ConfigResource) -> Outcome<Vec<
             }
             Ok(described)
         }
+        ConfigResource::Group(id) => Ok(layers.describe_group(context.image.group_overrides(id))),
         ConfigResource::Broker(_) => Ok(layers.describe_node()),
         ConfigResource::Cluster => Ok(layers.describe_cluster()),
     }

@@ -7,8 +7,8 @@ use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesRe
 use super::RequestContext;
 use super::configs::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
 
-/// Klamm has no resources of the last three.
-const KNOWN: [i8; 5] = [TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP];
+/// Klamm has no resources of the last two.
+const KNOWN: [i8; 5] = [TOPIC, BROKER, GROUP, BROKER_LOGGER, CLIENT_METRICS];
 
 pub async fn handle(
     context: &RequestContext,
@@ -36,6 +36,12 @@ pub async fn handle(
     if kinds.contains(&TOPIC) {
         for topic in context.image.topics() {
             resources.push(resource(TOPIC, topic.name.to_string()));
+            context.core.yield_if_needed().await;
+        }
+    }
+    if kinds.contains(&GROUP) {
+        for id in context.image.groups_with_overrides() {
+            resources.push(resource(GROUP, id.to_owned()));
             context.core.yield_if_needed().await;
         }
     }

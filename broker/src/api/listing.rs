@@ -1,16 +1,22 @@
 //! What the handlers that describe the cluster and its topics have in common.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{BrokerId, TopicName};
-use klamm_controller::{Broker, Endpoint, NO_LEADER, Partition, Topic, names};
+use klamm_controller::{Broker, Endpoint, NO_LEADER, Partition, PartitionId, Topic, names};
+use klamm_protocol::TopicRef;
 
 use super::RequestContext;
+use crate::shard::NO_EPOCH;
 
 // Without an authorizer anyone may do anything. Each bit is one of Kafka's ACL operations.
 /// Read, write, create, delete, alter, describe, describe configs and alter configs.
 pub const TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
 /// Create, alter, describe, cluster action, describe configs, alter configs and idempotent write.
 pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+/// Read, delete, describe, describe configs and alter configs.
+pub const GROUP_OPERATIONS: i32 = 0b0_1101_0100_1000;
 const OPERATIONS_NOT_ASKED_FOR: i32 = i32::MIN;
 
 pub fn operations_if(asked: bool, operations: i32) -> i32 {
@@ -51,6 +57,28 @@ pub fn leader_id(context: &RequestContext, partition: &Partition) -> BrokerId {
         true => BrokerId(partition.leader),
         false => BrokerId(NO_LEADER),
     }
+}
+
+/// Those of this broker's partitions that it no longer dares to lead. A broker that is cut off from
+/// the controllers and its followers cannot know who leads now. Clients ask only a broker that they
+/// are connected to, so if there are any it also hangs up.
+pub async fn find_abandoned(
+    context: &RequestContext,
+    partitions: impl Iterator<Item = PartitionId>,
+) -> BTreeSet<PartitionId> {
+    let ids = Vec::from_iter(partitions);
+    let questions =
+        (ids.iter()).map(|id| Ok((context.locate(TopicRef::Id(id.topic), id.index)?, ())));
+    let answers = context.ask_partitions(questions, |_, partition, ()| async move {
+        partition.led(NO_EPOCH).map(drop)
+    });
+    let answers = ids.iter().zip(answers.await);
+    let refused = answers.filter(|(_, answer)| *answer == Err(ResponseError::NotLeaderOrFollower));
+    let abandoned = BTreeSet::from_iter(refused.map(|(id, _)| *id));
+    if !abandoned.is_empty() {
+        context.client.is_dismissed.set(true);
+    }
+    abandoned
 }
 
 pub fn offline_replicas(context: &RequestContext, partition: &Partition) -> Vec<BrokerId> {

@@ -8,13 +8,15 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
-use klamm_controller::{MAX_PARTITIONS_PER_COMMAND, NO_LEADER, NewTopic, Partition, Topic, names};
-use klamm_protocol::{ErrorCode, TopicRef};
+use klamm_controller::{
+    MAX_PARTITIONS_PER_COMMAND, NO_LEADER, NewTopic, Partition, PartitionId, Topic, names,
+};
 use uuid::Uuid;
 
 use super::RequestContext;
 use super::listing::{self, CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, operations_if};
-use crate::shard::NO_EPOCH;
+use crate::coordinator::groups::GroupCoordinator;
+use crate::coordinator::{Hosted, create_topic};
 
 const FIRST_VERSION_WITH_LISTENER_ERROR: i16 = 6;
 const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
@@ -60,27 +62,18 @@ pub async fn handle(context: &RequestContext, request: MetadataRequest) -> Metad
         ))
 }
 
-/// A broker that is cut off from the controllers and its followers cannot know who leads now.
-/// Clients ask only a broker that they are connected to, so it also has to hang up on them.
 async fn disown_abandoned(context: &RequestContext, topics: &mut [MetadataResponseTopic]) {
     let all = topics.iter_mut().flat_map(|topic| {
         let id = topic.topic_id;
         topic.partitions.iter_mut().map(move |each| (id, each))
     });
     let own = Vec::from_iter(all.filter(|(_, each)| each.leader_id == context.settings.node_id));
-    let questions = own.iter().map(|(id, partition)| {
-        let address = context.locate(TopicRef::Id(*id), partition.partition_index)?;
-        Ok((address, ()))
-    });
-    let answers = context.ask_partitions(questions, |_, partition, ()| async move {
-        partition.led(NO_EPOCH).map(drop)
-    });
-    let answers = answers.await;
-    for ((_, partition), answer) in own.into_iter().zip(answers) {
-        if answer == Err(ErrorCode::NotLeaderOrFollower) {
+    let ids = (own.iter()).map(|(id, each)| PartitionId::new(*id, each.partition_index));
+    let abandoned = listing::find_abandoned(context, ids).await;
+    for (id, partition) in own {
+        if abandoned.contains(&PartitionId::new(id, partition.partition_index)) {
             partition.leader_id = BrokerId(NO_LEADER);
             partition.error_code = ResponseError::LeaderNotAvailable.code();
-            context.client.is_dismissed.set(true);
         }
     }
 }
@@ -113,6 +106,9 @@ fn invalid(asked: Vec<MetadataRequestTopic>) -> MetadataResponse {
 /// As in Kafka, this request is still told that they are unknown, whatever comes of it; the next
 /// one finds them. Internal topics are left to their coordinators, which know what they need.
 async fn create_missing(context: &RequestContext, asked: &BTreeSet<TopicName>) {
+    if asked.contains(&TopicName(GroupCoordinator::TOPIC.into())) {
+        create_topic::<GroupCoordinator>(context).await;
+    }
     let missing = asked.iter().filter(|name| {
         context.image.topic(name).is_none()
             && !names::is_internal(name)

@@ -8,30 +8,44 @@ mod admin;
 mod alter_configs;
 mod api_versions;
 mod configs;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
+mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_groups;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod elect_leaders;
 pub mod fetch;
 mod find_coordinator;
+mod groups;
+mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;
+mod join_group;
 mod leaders;
+mod leave_group;
 mod list_config_resources;
+mod list_groups;
 mod list_offsets;
 mod listing;
 mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 pub mod produce;
+mod sync_group;
 mod unregister_broker;
 mod update_features;
 
 use std::cell::Cell;
+use std::net::IpAddr;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -53,6 +67,10 @@ pub struct Client {
     /// No further request will come, so none should wait by choice. The connection polls its
     /// request after it sets this.
     pub leaving: Cell<bool>,
+    /// Set by a request that has let go of its frame and may wait long. The connection clears it
+    /// when it gives back the request's memory.
+    pub is_parked: Cell<bool>,
+    pub address: IpAddr,
     /// The connection ends after the present reply, so that the client turns to another broker.
     pub is_dismissed: Cell<bool>,
     /// Random.
@@ -67,7 +85,9 @@ pub struct RequestContext {
     /// The cluster's metadata when the request began.
     pub image: Image,
     pub listener: Arc<str>,
-    client: Rc<Client>,
+    pub client: Rc<Client>,
+    /// From the request's header; empty if null.
+    pub client_id: String,
     shard: Rc<Shard>,
 }
 
@@ -109,35 +129,42 @@ macro_rules! handlers {
 handlers! {
     AlterConfigs => alter_configs,
     ApiVersions => api_versions,
+    ConsumerGroupDescribe => consumer_group_describe,
+    ConsumerGroupHeartbeat => consumer_group_heartbeat,
     CreatePartitions => create_partitions,
     CreateTopics => create_topics,
+    DeleteGroups => delete_groups,
     DeleteRecords => delete_records,
     DeleteTopics => delete_topics,
     DescribeCluster => describe_cluster,
     DescribeConfigs => describe_configs,
+    DescribeGroups => describe_groups,
     DescribeQuorum => describe_quorum,
     DescribeTopicPartitions => describe_topic_partitions,
     ElectLeaders => elect_leaders,
     FindCoordinator => find_coordinator,
+    Heartbeat => heartbeat,
     IncrementalAlterConfigs => incremental_alter_configs,
     InitProducerId => init_producer_id,
+    JoinGroup => join_group,
+    LeaveGroup => leave_group,
     ListConfigResources => list_config_resources,
+    ListGroups => list_groups,
     ListOffsets => list_offsets,
     Metadata => metadata,
+    OffsetCommit => offset_commit,
+    OffsetDelete => offset_delete,
+    OffsetFetch => offset_fetch,
     OffsetForLeaderEpoch => offset_for_leader_epoch,
+    SyncGroup => sync_group,
     UnregisterBroker => unregister_broker,
     UpdateFeatures => update_features,
 }
 
 /// Answers any request but Produce.
 pub async fn answer(shard: Rc<Shard>, client: Rc<Client>, frame: Bytes) -> Result<Reply, Fault> {
-    let call = match RequestHeader::parse(&frame) {
-        Ok(header) => Call {
-            api: header.api,
-            version: header.version,
-            correlation_id: header.correlation_id,
-            body: frame.slice(header.size_bytes..),
-        },
+    let header = match RequestHeader::parse(&frame) {
+        Ok(header) => header,
         Err(DecodeError::UnsupportedVersion {
             api: ApiKey::ApiVersions,
             correlation_id,
@@ -146,6 +173,12 @@ pub async fn answer(shard: Rc<Shard>, client: Rc<Client>, frame: Bytes) -> Resul
             return encode(correlation_id, 0, &api_versions::unsupported_version());
         }
         Err(error) => return Err(error.into()),
+    };
+    let call = Call {
+        api: header.api,
+        version: header.version,
+        correlation_id: header.correlation_id,
+        body: frame.slice(header.size_bytes..),
     };
     // Fetch writes its own reply, and spares the image, whose count all cores share.
     if call.api == ApiKey::Fetch {
@@ -156,8 +189,10 @@ pub async fn answer(shard: Rc<Shard>, client: Rc<Client>, frame: Bytes) -> Resul
         image: shard.image(),
         listener: Arc::clone(&client.listener),
         client,
+        client_id: header.client_id.unwrap_or_default().into_owned(),
         shard,
     };
+    drop(frame);
     dispatch(&context, call).await
 }
 

@@ -93,7 +93,7 @@ pub async fn serve(shard: Rc<Shard>, arrival: Arrival) {
     let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
     let key = connections.tasks.borrow_mut().insert(waker);
 
-    let mut pipeline = Pipeline::new(&shard, socket, Arc::clone(&listener));
+    let mut pipeline = Pipeline::new(&shard, socket, Arc::clone(&listener), peer.ip());
     while let ControlFlow::Continue(rest) = poll_fn(|context| pipeline.step(context)).await {
         match rest {
             Some(duration) => shard.core.sleep(duration).await,

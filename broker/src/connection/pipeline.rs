@@ -5,10 +5,11 @@
 //! request is a barrier: it starts when all before it are done, and nothing starts behind it.
 //!
 //! A request that has started always runs to its end, and holds its memory until then, even if
-//! the peer has gone. A parked fetch is told to end at once.
+//! the peer has gone. A parked fetch or join is told to end at once.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -69,7 +70,7 @@ pub struct Pipeline<'a> {
 }
 
 impl<'a> Pipeline<'a> {
-    pub fn new(shard: &'a Rc<Shard>, socket: Socket, listener: Arc<str>) -> Self {
+    pub fn new(shard: &'a Rc<Shard>, socket: Socket, listener: Arc<str>, address: IpAddr) -> Self {
         let max_frame_bytes = shard.settings.socket_request_max_bytes;
         Self {
             shard,
@@ -77,6 +78,8 @@ impl<'a> Pipeline<'a> {
             client: Rc::new(Client {
                 listener,
                 leaving: Cell::new(false),
+                is_parked: Cell::new(false),
+                address,
                 is_dismissed: Cell::new(false),
                 id: shard.core.random(),
                 has_refused_batch: Cell::new(false),
@@ -161,6 +164,12 @@ impl<'a> Pipeline<'a> {
             if self.client.is_dismissed.get() {
                 self.enter(Phase::Closing);
             }
+        }
+        if self.client.is_parked.take()
+            && let Some((_, charge_bytes)) = &mut self.barrier
+        {
+            self.account.release(std::mem::take(charge_bytes));
+            self.account.settle();
         }
     }
 

@@ -17,6 +17,7 @@ const BUDGET_PARTS: usize = 4;
 const STORES_SHARE: usize = 2;
 /// This part is for journals, pipes and files that are opened for one use.
 const SPARE_SHARE: usize = 4;
+const MIN_COORDINATOR_BYTES: usize = 32 << 20;
 const LOGS_PER_STEP: usize = 256;
 
 /// What a node may use.
@@ -26,6 +27,8 @@ pub struct Resources {
     pub shard_cpus: Vec<Option<usize>>,
     /// Each shard's memory for requests and replies.
     pub request_bytes: usize,
+    /// What clients can make the coordinators of all shards hold. It comes on top of the budget.
+    pub coordinator_bytes: usize,
     pub max_connections: usize,
     /// How many logs a cluster's shard creates or deletes before it looks for newer metadata.
     pub logs_per_step: usize,
@@ -66,6 +69,7 @@ impl Resources {
         Self {
             shard_cpus,
             request_bytes: part_bytes / shards,
+            coordinator_bytes: (2 * part_bytes).max(MIN_COORDINATOR_BYTES),
             max_connections: settings.max_connections.min(for_sockets),
             logs_per_step: LOGS_PER_STEP,
             store,

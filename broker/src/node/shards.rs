@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::{join_all, select_all};
+use klamm_coordinator::Allowance;
 use klamm_runtime::{CoreOptions, Host, oneshot, queue};
 use klamm_settings::BrokerSettings;
 use klamm_storage::{LogDirectory, StorageError};
@@ -33,6 +34,7 @@ impl Shards {
         links: Vec<ShardLink>,
     ) -> Result<Vec<queue::Inlet<Arrival>>, NodeError> {
         let count = links.len();
+        let allowance = Allowance::new(resources.coordinator_bytes);
         let mut inlets = Vec::new();
         for (index, (link, wiring)) in links.into_iter().zip(Wiring::for_shards(count)).enumerate()
         {
@@ -44,6 +46,7 @@ impl Shards {
                 settings: Arc::clone(settings),
                 directories: directories.to_vec(),
                 budget_bytes: resources.request_bytes,
+                allowance: allowance.clone(),
                 logs_per_step: resources.logs_per_step,
                 held_at_stop_bytes: Arc::clone(&resources.held_at_stop_bytes),
                 wiring,

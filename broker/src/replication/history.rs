@@ -11,6 +11,8 @@ use super::wire::Standing;
 pub trait History {
     fn start_offset(&self) -> i64;
     fn end_offset(&self) -> i64;
+    /// Compaction may have dropped the tombstones below this.
+    fn purged_offset(&self) -> i64;
     /// The nearest epoch at or below `epoch`, and the offset at which it ends.
     fn end_of_epoch(&self, epoch: i32) -> Option<(i32, i64)>;
 }
@@ -22,6 +24,10 @@ impl History for klamm_storage::Log {
 
     fn end_offset(&self) -> i64 {
         self.end_offset()
+    }
+
+    fn purged_offset(&self) -> i64 {
+        self.purged_offset()
     }
 
     fn end_of_epoch(&self, epoch: i32) -> Option<(i32, i64)> {
@@ -41,6 +47,12 @@ pub enum Verdict {
 pub fn judge(leader: &impl History, follower: Standing, is_trusted: bool) -> Verdict {
     let (start, wanted) = (leader.start_offset(), follower.wanted_offset);
     if follower.is_damaged || wanted < start || wanted < follower.end_offset {
+        return Verdict::StartOver;
+    }
+    // It may hold a value whose tombstone it would never be sent. Only a copy that began from an empty
+    // log, under the same purged offset, is known to hold none.
+    let purged = [leader.purged_offset(), follower.purged_offset];
+    if purged[0] != purged[1] && purged.iter().any(|&offset| wanted < offset) {
         return Verdict::StartOver;
     }
     let Some(last_epoch) = follower.last_epoch else {

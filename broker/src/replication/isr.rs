@@ -182,6 +182,13 @@ impl Isr {
         (!self.is_under_minimum).then_some(limit)
     }
 
+    /// How far every follower has synced, in the ISR or not. Nothing is known of one that has had no
+    /// stream in this epoch.
+    pub fn replicated_offset(&self, high_watermark: i64) -> i64 {
+        let offsets = self.followers.iter().map(|it| it.durable_offset.max(0));
+        offsets.fold(high_watermark, i64::min)
+    }
+
     /// Whether [`Self::review`] has anything to say of this follower's progress.
     pub fn is_in_question(&self, place: usize) -> bool {
         self.followers[place].seat != Seat::Member || self.followers[place].is_lagging

@@ -7,6 +7,7 @@
 
 use bytes::{Buf, BufMut, BytesMut, TryGetError};
 use klamm_controller::PartitionId;
+use klamm_storage::Origin;
 use uuid::Uuid;
 
 /// Far above the keys that Kafka gives out.
@@ -22,6 +23,8 @@ pub enum WireError {
     Tag(u8),
     #[error("it sent a negative offset, epoch or length")]
     Negative,
+    #[error("the origin of a log is malformed")]
+    Origin,
     #[error("its message ends early")]
     Incomplete,
 }
@@ -83,6 +86,8 @@ pub struct Standing {
     pub end_offset: i64,
     /// Above the end only in an empty log that awaits the batch around the leader's start.
     pub wanted_offset: i64,
+    /// See [`klamm_storage::Log::purged_offset`].
+    pub purged_offset: i64,
     /// Of the last batch; `None` in an empty log.
     pub last_epoch: Option<i32>,
     pub is_damaged: bool,
@@ -129,6 +134,8 @@ pub enum ToFollower {
         stream: u64,
         high_watermark: i64,
         start_offset: i64,
+        /// Every replica has the records below this. Only for a compacted partition.
+        replicated_offset: i64,
     },
     /// `length` bytes of whole batches follow.
     Records {
@@ -145,12 +152,8 @@ pub enum ToFollower {
     /// Ends the stream: nothing in the follower's log is of use. The offsets are the leader's.
     StartOver {
         stream: u64,
-        start_offset: i64,
         end_offset: i64,
-        /// Of the last batch below the start.
-        epoch_before: Option<i32>,
-        /// Those of the batches below the start, which may yet be sent again.
-        producers: Vec<u8>,
+        origin: Box<Origin>,
     },
 }
 
@@ -162,13 +165,13 @@ fn epoch(input: &mut &[u8]) -> Result<i32, WireError> {
     not_negative(input.try_get_i32()?)
 }
 
-fn counted_bytes(input: &mut &[u8]) -> Result<Vec<u8>, WireError> {
+fn origin(input: &mut &[u8]) -> Result<Origin, WireError> {
     let (requested, available) = (input.try_get_u32()? as usize, input.len());
     let cut = bytes::TryGetError {
         requested,
         available,
     };
-    Ok(input.split_off(..requested).ok_or(cut)?.to_vec())
+    Origin::from_bytes(input.split_off(..requested).ok_or(cut)?).ok_or(WireError::Origin)
 }
 
 fn not_negative<T: Default + Ord>(number: T) -> Result<T, WireError> {
@@ -195,6 +198,7 @@ impl ToLeader {
                 out.put_i64(follow.standing.start_offset);
                 out.put_i64(follow.standing.end_offset);
                 out.put_i64(follow.standing.wanted_offset);
+                out.put_i64(follow.standing.purged_offset);
                 out.put_i32(follow.standing.last_epoch.unwrap_or(-1));
                 out.put_u8(follow.standing.is_damaged.into());
             }
@@ -229,6 +233,7 @@ impl ToLeader {
                     start_offset: offset(input)?,
                     end_offset: offset(input)?,
                     wanted_offset: offset(input)?,
+                    purged_offset: offset(input)?,
                     last_epoch: not_negative(input.try_get_i32()?).ok(),
                     is_damaged: input.try_get_u8()? != 0,
                 },
@@ -262,10 +267,12 @@ impl ToFollower {
                 stream,
                 high_watermark,
                 start_offset,
+                replicated_offset,
             } => {
                 put_head(out, 2, stream);
                 out.put_i64(high_watermark);
                 out.put_i64(start_offset);
+                out.put_i64(replicated_offset);
             }
             Self::Records {
                 stream,
@@ -287,17 +294,14 @@ impl ToFollower {
             }
             Self::StartOver {
                 stream,
-                start_offset,
                 end_offset,
-                epoch_before,
-                producers,
+                origin,
             } => {
                 put_head(out, 5, stream);
-                out.put_i64(start_offset);
                 out.put_i64(end_offset);
-                out.put_i32(epoch_before.unwrap_or(-1));
-                out.put_u32(producers.len() as u32);
-                out.put_slice(&producers);
+                let origin = origin.to_bytes();
+                out.put_u32(origin.len() as u32);
+                out.put_slice(&origin);
             }
         }
     }
@@ -313,6 +317,7 @@ impl ToFollower {
                 stream: input.try_get_u64()?,
                 high_watermark: offset(input)?,
                 start_offset: offset(input)?,
+                replicated_offset: offset(input)?,
             },
             3 => Self::Records {
                 stream: input.try_get_u64()?,
@@ -326,10 +331,8 @@ impl ToFollower {
             },
             5 => Self::StartOver {
                 stream: input.try_get_u64()?,
-                start_offset: offset(input)?,
                 end_offset: offset(input)?,
-                epoch_before: Some(input.try_get_i32()?).filter(|epoch| *epoch >= 0),
-                producers: counted_bytes(input)?,
+                origin: Box::new(origin(input)?),
             },
             tag => return Err(WireError::Tag(tag)),
         })

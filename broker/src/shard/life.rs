@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::{Either, join, select};
+use klamm_coordinator::Allowance;
 use klamm_runtime::{Core, oneshot, queue};
 use klamm_settings::BrokerSettings;
 use klamm_storage::{LogDirectory, StorageError};
@@ -25,6 +26,7 @@ use super::{Budget, Shard};
 use crate::api::fetch::Sessions;
 use crate::connection::{self, Arrival, Connections};
 use crate::control::ShardLink;
+use crate::coordinator::Coordinators;
 use crate::replication::Replication;
 
 /// How long a stop waits for requests in flight and for peers to take their replies.
@@ -41,6 +43,7 @@ pub struct Plan {
     pub settings: Arc<BrokerSettings>,
     pub directories: Vec<LogDirectory>,
     pub budget_bytes: usize,
+    pub allowance: Allowance,
     pub logs_per_step: usize,
     pub held_at_stop_bytes: Arc<AtomicUsize>,
     pub wiring: Wiring,
@@ -87,6 +90,7 @@ async fn serve(core: Core, plan: Plan, drained: oneshot::Sender<()>) -> Result<(
             plan.budget_bytes / SESSIONS_SHARE,
         )),
         validator: RefCell::default(),
+        groups: Coordinators::new(plan.allowance),
         connections: Connections::default(),
         replication: Replication::new(plan.budget_bytes),
         newcomers: RefCell::default(),
@@ -111,6 +115,8 @@ async fn serve(core: Core, plan: Plan, drained: oneshot::Sender<()>) -> Result<(
     shard
         .core
         .spawn_background(enforce_retention(Rc::clone(&shard)));
+    let cleaner = super::cleaner::run(Rc::clone(&shard), plan.budget_bytes);
+    shard.core.spawn_background(cleaner);
 
     let serve_connections = async {
         while let Some(arrival) = arrivals.receive().await {

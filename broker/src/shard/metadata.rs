@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream};
-use klamm_controller::{Delta, Image, PartitionId};
+use klamm_controller::{Delta, Image, PartitionId, names};
 use klamm_runtime::local::Signal;
 use klamm_settings::{Layers, TopicSettings};
 use klamm_storage::{Log, LogName, shard_of};
@@ -133,6 +133,7 @@ impl Shard {
         } else {
             self.update_topics(&image, reshaped.into_iter()).await;
         }
+        self.groups.follow(self, &image, delta).await;
 
         let (own, offset) = (self.index, Some(image.offset()));
         for index in 0..self.count() {
@@ -214,7 +215,10 @@ impl Shard {
         layers: Layers<'_>,
     ) {
         self.core.yield_if_needed().await;
-        let settings = layers.topic(&metadata.overrides);
+        let mut settings = layers.topic(&metadata.overrides);
+        if names::is_internal(&metadata.name) {
+            settings.flush_messages = 1;
+        }
         let placing = stream::iter(metadata.indexed_partitions())
             .map(|(index, partition)| self.place(metadata, index, partition, &settings));
         let places: Vec<Place> = placing.buffered(CONCURRENT_LOGS).collect().await;

@@ -4,6 +4,7 @@
 
 mod appends;
 mod budget;
+mod cleaner;
 mod life;
 mod metadata;
 mod newcomers;
@@ -14,7 +15,7 @@ mod stores;
 mod timers;
 mod topics;
 mod watches;
-mod wheel;
+pub mod wheel;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::sync::Arc;
@@ -29,7 +30,7 @@ pub use self::appends::{Acks, Appender, Cause, Demand, Outcome, Ticket};
 pub use self::budget::{Account, Budget};
 pub use self::life::{Plan, Reports, run};
 pub use self::newcomers::Sender;
-pub use self::partition::{Answer, NO_EPOCH, Partition};
+pub use self::partition::{Answer, NO_EPOCH, Partition, Standing, Tenure};
 pub use self::peers::Wiring;
 pub use self::routing::{Address, ByShard};
 pub use self::timers::Alarm;
@@ -38,6 +39,8 @@ pub use self::watches::{Inbox, Watch, Watcher};
 use crate::api::fetch::Sessions;
 use crate::connection::Connections;
 use crate::control::ControllerClient;
+use crate::coordinator::Coordinators;
+use crate::coordinator::groups::GroupCoordinator;
 use crate::replication::Replication;
 
 pub struct Shard {
@@ -51,6 +54,7 @@ pub struct Shard {
     pub watchers: watches::Watchers,
     pub sessions: RefCell<Sessions>,
     pub validator: RefCell<Validator>,
+    pub groups: Coordinators<GroupCoordinator>,
     pub connections: Connections,
     pub replication: Replication,
     newcomers: RefCell<newcomers::Newcomers>,

@@ -11,7 +11,7 @@ use klamm_protocol::batch::Limits;
 use klamm_protocol::codec::{Codec, Levels};
 use klamm_protocol::{ErrorCode, TopicRef};
 use klamm_settings::{BrokerSettings, Compression, TimestampType, TopicSettings};
-use klamm_storage::LogConfig;
+use klamm_storage::{CompactionConfig, LogConfig};
 use uuid::Uuid;
 
 use super::Partition;
@@ -137,5 +137,11 @@ pub(super) fn log_config(settings: &TopicSettings, broker: &BrokerSettings) -> L
         retention_ms: settings.retention_ms.filter(|_| deletes),
         retention_bytes: settings.retention_bytes.filter(|_| deletes),
         producer_expiration_ms: broker.producer_id_expiration_ms,
+        compaction: settings.cleanup_policy.compact.then_some(CompactionConfig {
+            min_lag_ms: settings.min_compaction_lag_ms,
+            max_lag_ms: settings.max_compaction_lag_ms,
+            delete_retention_ms: settings.delete_retention_ms,
+            min_dirty_ratio: settings.min_cleanable_dirty_ratio,
+        }),
     }
 }

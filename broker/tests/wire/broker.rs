@@ -9,6 +9,12 @@ use crate::support::{Klamm, Process};
 
 const KAFKA_ADDRESS: &str = "KLAMM_TEST_KAFKA_ADDRESS";
 const KLAMM_SETTINGS: &str = "KLAMM_TEST_SETTINGS";
+/// Every broker under test has these, so that groups form at once and sessions can be short.
+pub const FOR_GROUPS: [&str; 3] = [
+    "group.initial.rebalance.delay.ms=0",
+    "group.min.session.timeout.ms=1000",
+    "offsets.topic.replication.factor=1",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -62,8 +68,9 @@ impl Broker {
     /// A Klamm of this test's own, whichever broker the other tests run on.
     pub fn klamm(settings: &[&str]) -> Self {
         let common = std::env::var(KLAMM_SETTINGS).unwrap_or_default();
-        let settings: Vec<_> = common
-            .split_whitespace()
+        let settings: Vec<_> = FOR_GROUPS
+            .into_iter()
+            .chain(common.split_whitespace())
             .chain(settings.iter().copied())
             .collect();
         Self::new(Server::Klamm(Klamm::start(&settings)))

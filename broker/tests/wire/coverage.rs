@@ -11,12 +11,22 @@ pub struct Coverage {
 }
 
 /// `api_versions` holds this list against the broker's own.
-pub const COVERED: [Coverage; 22] = [
+pub const COVERED: [Coverage; 34] = [
     crate::produce::COVERAGE,
     crate::fetch::COVERAGE,
     crate::list_offsets::COVERAGE,
     crate::metadata::COVERAGE,
     crate::find_coordinator::COVERAGE,
+    crate::groups::offset_commit::COVERAGE,
+    crate::groups::offset_fetch::COVERAGE,
+    crate::groups::offset_delete::COVERAGE,
+    crate::groups::join_group::COVERAGE,
+    crate::groups::heartbeat::COVERAGE,
+    crate::groups::leave_group::COVERAGE,
+    crate::groups::sync_group::COVERAGE,
+    crate::groups::describe_groups::COVERAGE,
+    crate::groups::list_groups::COVERAGE,
+    crate::groups::delete_groups::COVERAGE,
     crate::api_versions::COVERAGE,
     crate::create_topics::COVERAGE,
     crate::delete_topics::COVERAGE,
@@ -32,6 +42,8 @@ pub const COVERED: [Coverage; 22] = [
     crate::update_features::COVERAGE,
     crate::describe_cluster::COVERAGE,
     crate::unregister_broker::COVERAGE,
+    crate::consumer_groups::heartbeat::COVERAGE,
+    crate::consumer_groups::describe::COVERAGE,
     crate::list_config_resources::COVERAGE,
     crate::describe_topic_partitions::COVERAGE,
 ];

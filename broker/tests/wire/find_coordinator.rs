@@ -31,7 +31,7 @@ fn find(client: &mut Client, version: i16, key_type: i8) -> Outcome<(BrokerId, S
 
 every_version!(FindCoordinator, 0..=6, |client, version| {
     let this_node = (client.node_id(), client.address.to_string());
-    // Kafka has no coordinator until it has made a topic for it.
+    // Kafka does not wait for the topic that it makes for its coordinators.
     let group = wait_for("a coordinator", || {
         Some(find(client, version, 0)).filter(|found| *found != Err(CoordinatorNotAvailable))
     });

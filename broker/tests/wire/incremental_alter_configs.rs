@@ -10,7 +10,7 @@ use crate::describe_configs::{
 use crate::prelude::*;
 
 pub const SET: i8 = 0;
-const DELETE: i8 = 1;
+pub const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use crate::broker::FOR_GROUPS;
 use crate::support::Process;
 
 const CLASS_PATH: &str = "KLAMM_TEST_KAFKA_CLASSPATH";
@@ -38,7 +39,8 @@ impl Kafka {
             "broker.session.timeout.ms=4000",
             "broker.heartbeat.interval.ms=250",
         ];
-        properties.extend(fixed.iter().chain(settings).map(|&line| line.into()));
+        let lines = fixed.iter().chain(&FOR_GROUPS).chain(settings);
+        properties.extend(lines.map(|&line| line.into()));
         std::fs::write(directory.path().join(PROPERTIES), properties.join("\n")).unwrap();
 
         let format = [

@@ -1,7 +1,7 @@
 //! Tests over a socket, one file per API, that hold for Klamm and for Apache Kafka 4.4 alike.
 //!
 //! Each test starts a Klamm of its own, with three shards. To run the same tests with other settings, or on a
-//! one-node Kafka with default settings:
+//! one-node Kafka that has the settings in `broker::FOR_GROUPS` and otherwise the defaults:
 //!
 //! ```text
 //! KLAMM_TEST_SETTINGS='num.shards=1 io.backend=portable' cargo test --test wire
@@ -30,7 +30,9 @@ mod kafka;
 
 mod alter_configs;
 mod api_versions;
+mod compaction;
 mod connections;
+mod consumer_groups;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
@@ -44,6 +46,7 @@ mod fetch;
 mod fetch_sessions;
 mod fetch_waiting;
 mod find_coordinator;
+mod groups;
 mod idempotence;
 mod incremental_alter_configs;
 mod init_producer_id;

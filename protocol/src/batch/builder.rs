@@ -3,6 +3,7 @@
 use bytes::{BufMut, Bytes};
 
 use super::header::{CODEC_MASK, LOG_APPEND_TIME, TRANSACTIONAL};
+use super::record::put_record_start;
 use super::{HEADER_BYTES, Header, NO_TIMESTAMP, Record};
 use crate::codec::{self, Codec, Levels};
 use crate::varint;
@@ -145,16 +146,12 @@ impl Builder {
         header.max_timestamp = header.max_timestamp.max(timestamp);
         header.last_offset_delta = header.record_count;
         header.record_count += 1;
-        let deltas = [
+        put_record_start(
+            &mut self.bytes,
             timestamp.wrapping_sub(header.base_timestamp),
             header.last_offset_delta.into(),
-        ];
-        let length = 1 + deltas.map(varint::signed_bytes).iter().sum::<usize>() + content_bytes;
-        varint::put_signed(&mut self.bytes, length as i64);
-        self.bytes.put_u8(0);
-        for delta in deltas {
-            varint::put_signed(&mut self.bytes, delta);
-        }
+            content_bytes,
+        );
     }
 
     fn put_field(&mut self, field: Option<&[u8]>) {

@@ -79,6 +79,7 @@ impl<'a> Iterator for RecordHeaders<'a> {
 }
 
 /// The records of one batch. Ends after its first error.
+#[derive(Clone)]
 pub struct Records<'a> {
     batch: Header,
     input: &'a [u8],
@@ -112,6 +113,23 @@ impl<'a> Iterator for Records<'a> {
         self.index += 1;
         let record = take_sized(&mut self.input).and_then(|body| Record::parse(body, &self.batch));
         Some(record.ok_or_else(|| self.fail(BatchError::Record(index))))
+    }
+}
+
+/// Writes what comes before a record's key, value and headers.
+#[inline]
+pub(super) fn put_record_start(
+    out: &mut Vec<u8>,
+    timestamp_delta: i64,
+    offset_delta: i64,
+    content_bytes: usize,
+) {
+    let deltas = [timestamp_delta, offset_delta];
+    let length = 1 + deltas.map(varint::signed_bytes).iter().sum::<usize>() + content_bytes;
+    varint::put_signed(out, length as i64);
+    out.push(0);
+    for delta in deltas {
+        varint::put_signed(out, delta);
     }
 }
 

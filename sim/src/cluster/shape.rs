@@ -52,6 +52,7 @@ impl Shape {
         if random.one_in(3) {
             let (replicas, least) = random.pick(&[(3, 3), (3, 1), (2, 2), (2, 1), (1, 1)]);
             shared.push(("default.replication.factor", replicas.to_string()));
+            shared.push(("offsets.topic.replication.factor", replicas.to_string()));
             shared.push(("min.insync.replicas", least.to_string()));
             (survives_a_lost_disk, has_sole_replicas) = (least > 1, replicas == 1);
         }

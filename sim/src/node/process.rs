@@ -98,6 +98,7 @@ impl Node {
         }
         let mut pairs = mix.broker_settings(random);
         pairs.push(("node.id", self.id.to_string()));
+        pairs.extend(mix.group_settings(random));
         pairs.extend(place);
         let settings = BrokerSettings::from_pairs(pairs.clone()).expect("valid settings");
         let cpus = vec![None; self.shards.get()];

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use klamm_sim_machine::Random;
-use klamm_storage::{LogConfig, StoreOptions};
+use klamm_storage::{CompactionConfig, LogConfig, StoreOptions};
 
 const KIB: u64 = 1024;
 /// No segment is smaller.
@@ -42,6 +42,8 @@ pub enum Action {
 pub struct Mix {
     pub actions: [(u64, Action); 9],
     pub moves_start: bool,
+    /// How many keys the records have, if the logs are compacted.
+    pub keys: Option<u64>,
     unsynced: bool,
     largest_value_bytes: u64,
     /// Batches of one size fit exactly where others were, so that stale bytes look valid.
@@ -65,6 +67,7 @@ impl Mix {
                 (random.pick(&[0, 0, 1, 3]), Action::Delete),
             ],
             moves_start: random.one_in(2),
+            keys: random.one_in(3).then(|| random.between(1..=30)),
             unsynced,
             largest_value_bytes,
             uniform_value_bytes: (random.one_in(4)).then(|| random.magnitude(largest_value_bytes)),
@@ -87,6 +90,12 @@ impl Mix {
             index_interval_bytes: random.pick(&[1, 4 * KIB]),
             retention_ms: random.pick(&[None, None, Some(10), Some(2_000)]),
             retention_bytes: random.pick(&[None, None, Some(0), Some(50 * KIB)]),
+            compaction: self.keys.map(|_| CompactionConfig {
+                min_lag_ms: random.pick(&[0, 0, 2]),
+                max_lag_ms: random.pick(&[5, i64::MAX]),
+                delete_retention_ms: random.pick(&[0, 0, 5]),
+                min_dirty_ratio: random.pick(&[0.0, 0.5]),
+            }),
             ..LogConfig::default()
         };
         self.with_durability(config, random)

@@ -4,6 +4,7 @@
 //! logs under faults, and ends in a crash or a clean stop. The last life has no faults.
 
 mod choices;
+mod compactor;
 mod model;
 mod reader;
 mod shard;

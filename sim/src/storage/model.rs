@@ -4,6 +4,7 @@ use bytes::Bytes;
 use klamm_protocol::batch::Header;
 use klamm_storage::{LogConfig, LogName};
 
+use super::compactor::Record;
 use crate::verdict::{Checked, require};
 
 /// How many of a producer's batches a log recognises when they come again.
@@ -14,7 +15,7 @@ pub struct Batch {
     /// With the offset and epoch that the log gave it.
     pub header: Header,
     pub bytes: Bytes,
-    pub timestamps: Vec<i64>,
+    pub records: Vec<Record>,
     /// The log has been syncing since before this was appended.
     pub syncs: bool,
     /// No truncation has given the log leave to forget that its producer sent this.
@@ -47,6 +48,11 @@ pub struct Model {
     pub epoch: i32,
     /// Odd while a truncation is under way.
     pub truncations: u64,
+    /// The furthest frontier that compaction has been given. Nothing below it is truncated.
+    pub stable: i64,
+    pub replicated: i64,
+    /// The offsets that reads have found compacted away, in that order.
+    pub missing: Vec<i64>,
 }
 
 impl Model {
@@ -64,6 +70,9 @@ impl Model {
             retaining: false,
             epoch: 0,
             truncations: 0,
+            stable: 0,
+            replicated: 0,
+            missing: Vec::new(),
         }
     }
 
@@ -84,7 +93,7 @@ impl Model {
     pub fn times(&self, from: i64, below: i64) -> impl Iterator<Item = (i64, i64)> {
         let batches = self.from(from).iter();
         batches
-            .flat_map(|batch| (batch.header.base_offset..).zip(batch.timestamps.iter().copied()))
+            .flat_map(|batch| batch.records.iter().map(|it| (it.offset, it.timestamp)))
             .filter(move |(offset, _)| (from..below).contains(offset))
     }
 
@@ -142,6 +151,12 @@ impl Model {
         if !self.retaining {
             return;
         }
+        let limits = (self.config.retention_ms, self.config.retention_bytes);
+        if self.config.compaction.is_some() && limits != (None, None) {
+            // The sizes and times of its segments are no longer those of the batches.
+            self.greatest_start = self.greatest_start.max(self.acknowledged);
+            return;
+        }
         let kept = self.from(self.greatest_start);
         let mut left: u64 = kept.iter().map(|batch| batch.bytes.len() as u64).sum();
         let unprotected = kept.iter().take_while(|batch| {
@@ -177,6 +192,8 @@ impl Model {
         }
         self.end = end;
         self.greatest_start = start;
+        self.stable = self.stable.min(end);
+        self.replicated = self.replicated.min(end);
         if self.is_truncating() {
             self.truncations += 1;
             let mut producers = Vec::new();

@@ -3,6 +3,7 @@
 
 use klamm_storage::{Part, ReadError, ReadRequest, TimedOffset};
 
+use super::compactor::Record;
 use super::model::Model;
 use super::shard::{Subject, Worker};
 use crate::verdict::{Checked, Step, require};
@@ -53,9 +54,10 @@ pub async fn probe(worker: &Worker, subject: &Subject) -> Step {
     }
 }
 
-/// Reads a log that nothing else is working on.
+/// Reads a log that nothing else is working on, but for appends and its deletion.
 pub async fn read_all(worker: &Worker, subject: &Subject) -> Step {
-    let (mut offset, below) = (subject.log.start_offset(), subject.log.end_offset());
+    let (start, below) = (subject.log.start_offset(), subject.log.end_offset());
+    let mut offset = start;
     while offset < below {
         let request = ReadRequest {
             offset,
@@ -63,8 +65,15 @@ pub async fn read_all(worker: &Worker, subject: &Subject) -> Step {
             max_bytes: worker.random.pick(&[20 << 10, 1 << 20]),
             at_least_one: true,
         };
-        offset = read(worker, subject, request).await?;
+        let next = read(worker, subject, request).await?;
+        if !subject.model.borrow().must_exist {
+            return Ok(());
+        }
+        require!(next > offset, Unseen, "nothing comes after {offset}");
+        offset = next;
     }
+    let dropped = subject.model.borrow().check_deletions(start)?;
+    (worker.workload.judge).add("tombstones found dropped", dropped);
     Ok(())
 }
 
@@ -78,6 +87,7 @@ async fn read(worker: &Worker, subject: &Subject, request: ReadRequest) -> Step<
         at_least_one,
     } = request;
     let start_before = log.start_offset();
+    let missed_before = subject.model.borrow().missing.len();
     let result = log.read(request).await;
     let model = subject.model.borrow();
     let what = format!("reading {offset}..{below} of {}", model.label());
@@ -113,6 +123,15 @@ async fn read(worker: &Worker, subject: &Subject, request: ReadRequest) -> Step<
         records.length
     );
 
+    if model.config.compaction.is_some() {
+        drop(model);
+        // An empty answer vouches for the batches below `below`, unless it was for lack of room.
+        let least_end = if records.more { offset } else { below };
+        let mut model = subject.model.borrow_mut();
+        let next = model.check_compacted(&what, &bytes, (offset, least_end), missed_before)?;
+        worker.count("compacted reads checked");
+        return Ok(next);
+    }
     let mut available = model
         .from(offset)
         .iter()
@@ -190,6 +209,11 @@ async fn look_up_time(worker: &Worker, subject: &Subject, near: i64, below: i64)
     let found = found.map_err(|error| worker.assess(subject, error))?;
     let model = subject.model.borrow();
     if undisturbed.still(&model) && start == log.start_offset() {
+        if model.config.compaction.is_some() {
+            let is_earlier = |offset| found.is_none_or(|found| offset < found.offset);
+            let beats = |it: &Record| it.timestamp >= time && is_earlier(it.offset);
+            return Ok(model.check_search(start..below, found, beats)?);
+        }
         let expected = model.times(start, below).find(|record| record.1 >= time);
         let what = format!("the first of {start}..{below} from {time}");
         check_time(&model, &what, found, expected)?;
@@ -205,6 +229,10 @@ async fn look_up_max_time(worker: &Worker, subject: &Subject, below: i64) -> Ste
     let found = found.map_err(|error| worker.assess(subject, error))?;
     let model = subject.model.borrow();
     if undisturbed.still(&model) && start == log.start_offset() {
+        if model.config.compaction.is_some() {
+            let beats = |it: &Record| found.is_none_or(|found| it.timestamp > found.timestamp);
+            return Ok(model.check_search(start..below, found, beats)?);
+        }
         let expected = model.times(start, below).min_by_key(|record| -record.1);
         check_time(
             &model,

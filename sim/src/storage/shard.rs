@@ -4,14 +4,14 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::{join_all, join3};
+use futures_util::future::{join_all, join4};
 use klamm_runtime::Core;
 use klamm_runtime::local::{Signal, Turn};
 use klamm_sim_machine::Random;
 use klamm_storage::{Log, LogDirectory, StorageError, Store, shard_of};
 
 use super::model::Model;
-use super::{Life, Slot, Workload, reader, writer};
+use super::{Life, Slot, Workload, compactor, reader, writer};
 use crate::verdict::{Halt, Step, require};
 
 const MAX_STEPS_BESIDE_WRITER: usize = 40;
@@ -114,7 +114,18 @@ impl Worker {
         };
         let read = self.beside_writer(300, reader::probe);
         let move_start = self.beside_writer(3_000, writer::move_start);
-        join3(write, read, move_start).await;
+        let compact = async {
+            if self.workload.mix.keys.is_some() {
+                self.beside_writer(1_000, compactor::compact).await;
+                // A tombstone takes two passes, for which a short life leaves no time.
+                for _ in 0..self.random.between(0..=3) {
+                    if let Some(subject) = self.subject() {
+                        judge.hear(compactor::compact(self, &subject).await);
+                    }
+                }
+            }
+        };
+        join4(write, read, move_start, compact).await;
     }
 
     async fn beside_writer(

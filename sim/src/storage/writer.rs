@@ -11,6 +11,7 @@ use klamm_storage::{AppendError, Appended, LogName, StorageError};
 use uuid::Uuid;
 
 use super::choices::Action;
+use super::compactor::parse;
 use super::model::{Batch, Model};
 use super::shard::{Subject, Worker};
 use crate::verdict::{Finding, Halt, Step, require};
@@ -94,13 +95,16 @@ fn new_batch(worker: &Worker, model: &Model, producer: i64, sequence: i32) -> Ba
         if !random.one_in(8) {
             random.fill(&mut value);
         }
-        builder.push(*timestamp, Some(&random.any().to_be_bytes()), Some(&value));
+        let key = mix.keys.map_or(random.any(), |keys| random.magnitude(keys));
+        let is_tombstone = mix.keys.is_some() && random.one_in(4);
+        let value = (!is_tombstone).then_some(&value[..]);
+        builder.push(*timestamp, Some(&key.to_be_bytes()), value);
     }
     let bytes = builder.finish();
     Batch {
         header: Header::parse(&bytes).expect("a batch was just built"),
+        records: parse(&bytes).expect("a batch was just built"),
         bytes,
-        timestamps,
         syncs: model.config.flush_messages == 1,
         remembered: true,
     }
@@ -252,7 +256,7 @@ async fn truncate(worker: &Worker, subject: &Subject) -> Step {
     let _turn = subject.turn.take().await;
     let (end, offset) = {
         let mut model = subject.model.borrow_mut();
-        let start = model.greatest_start;
+        let start = model.greatest_start.max(model.stable);
         let whole = model
             .from(start)
             .iter()

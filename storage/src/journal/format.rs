@@ -95,8 +95,10 @@ pub(crate) enum Entry {
     Promise(i64),
     /// From here on the log may acknowledge records without a sync.
     Relaxed,
-    /// The log goes on in a new segment at the payload's offset, after ending at this one.
-    Gap(i64),
+    /// The payload is pairs of offsets: the log ends at the first and goes on at the second.
+    Gaps,
+    /// The payload is a step of compaction.
+    Compaction,
 }
 
 impl Entry {
@@ -113,7 +115,8 @@ impl Entry {
             Self::Start(offset) => (3, offset, 0),
             Self::Promise(offset) => (4, offset, 0),
             Self::Relaxed => (5, 0, 0),
-            Self::Gap(offset) => (6, offset, 0),
+            Self::Gaps => (6, 0, 0),
+            Self::Compaction => (7, 0, 0),
         };
         let mut bytes = [0; Self::BYTES];
         let mut out = &mut bytes[..];
@@ -142,7 +145,8 @@ impl Entry {
             3 => Self::Start(offset),
             4 => Self::Promise(offset),
             5 => Self::Relaxed,
-            6 => Self::Gap(offset),
+            6 => Self::Gaps,
+            7 => Self::Compaction,
             _ => return Err(Malformed),
         };
         Ok((log, entry, get_slice(input)?))

@@ -1,5 +1,6 @@
 //! Puts batches on the log's tail: a producer's under new offsets, a leader's as they are.
 
+use bytes::BufMut;
 use klamm_protocol::batch::{CheckedBatch, Header, checksum_holds, split};
 
 use super::{Log, State};
@@ -26,10 +27,11 @@ impl State {
     }
 
     fn max_segment_age_ms(&self) -> i64 {
-        let jitter_ms = self.config.segment_jitter_ms.min(self.config.segment_ms);
-        match jitter_ms {
-            ..=0 => self.config.segment_ms,
-            _ => self.config.segment_ms - i64::from(self.roll_jitter) % jitter_ms,
+        let max_lag_ms = self.config.compaction.map_or(i64::MAX, |it| it.max_lag_ms);
+        let age_ms = self.config.segment_ms.min(max_lag_ms);
+        match self.config.segment_jitter_ms.min(age_ms) {
+            ..=0 => age_ms,
+            jitter_ms => age_ms - i64::from(self.roll_jitter) % jitter_ms,
         }
     }
 }
@@ -73,7 +75,7 @@ impl Log {
     }
 
     /// Copies whole batches from a leader, with their offsets and epochs: all of them or none.
-    /// A gap in the offsets, which a repair leaves, starts a new segment.
+    /// Offsets may skip, as they do after compaction or a repair.
     pub fn append_replicated(&self, batches: &[u8], now_ms: i64) -> Result<(), AppendError> {
         let state = &mut *self.0.state.borrow_mut();
         self.check_open(state)?;
@@ -83,10 +85,15 @@ impl Log {
             return Err(StorageError::Full.into());
         }
         let (mut offset, mut sound_bytes) = (state.appended.offset, 0);
+        let mut gaps = Vec::new();
         for (header, batch) in split(batches) {
             let follows = (offset..MAX_OFFSET).contains(&header.base_offset);
             if !follows || header.leader_epoch < 0 || !checksum_holds(batch) {
                 break;
+            }
+            if header.base_offset > offset {
+                gaps.put_i64(offset);
+                gaps.put_i64(header.base_offset);
             }
             offset = header.last_offset() + 1;
             sound_bytes += batch.len();
@@ -94,13 +101,11 @@ impl Log {
         if sound_bytes < batches.len() {
             return Err(AppendError::Unsound);
         }
+        if !gaps.is_empty() {
+            // No checksum covers a base offset, so recovery believes only the gaps it was told of.
+            self.record_first(state, Entry::Gaps, &gaps);
+        }
         for (header, batch) in split(batches) {
-            if header.base_offset > state.appended.offset {
-                let gap = Entry::Gap(state.appended.offset);
-                self.record_first(state, gap, &header.base_offset.to_be_bytes());
-                state.appended.offset = header.base_offset;
-                self.roll(state, now_ms);
-            }
             self.push(state, &header, batch, now_ms);
         }
         Ok(())
@@ -115,6 +120,7 @@ impl Log {
             .active()
             .is_full(header, &state.config, age_ms, now_ms)
         {
+            state.appended.offset = header.base_offset;
             self.roll(state, now_ms);
         }
         let chunk_bytes = store.pace.chunk_bytes();

@@ -6,10 +6,13 @@
 
 mod append;
 mod commit;
+mod compact;
 mod interest;
 mod lifecycle;
+mod pass;
 mod read;
 mod retention;
+mod swap;
 mod truncate;
 mod upkeep;
 
@@ -31,6 +34,7 @@ use crate::journal::LogGeneration;
 use crate::log_state::{Facts, LogState};
 use crate::names::LogName;
 use crate::options::LogConfig;
+use crate::origin::Origin;
 use crate::segment::Segment;
 use crate::store::Shared;
 
@@ -62,6 +66,8 @@ struct State {
     run_jitter: u8,
     /// The active segment in the last durable record of this log, where recovery would scan from.
     recorded_base_offset: i64,
+    /// The base offsets of segments that compaction has replaced, whose files have yet to go.
+    superseded: Vec<i64>,
     interest: Interest,
     damage: Option<StorageError>,
     truncating: bool,
@@ -93,8 +99,11 @@ struct Inner {
     flush_timer_ms: Cell<Option<u64>>,
     /// Whether Kafka's small files in the directory are out of date.
     changed_since_open: Cell<bool>,
-    /// Held by whatever records or removes segments: checkpoint, retention, truncation, deletion.
+    /// Held by whatever records or removes segments: checkpoint, retention, truncation, deletion
+    /// and compaction.
     maintenance: Turn,
+    /// Held for a whole pass of compaction.
+    compacting: Turn,
     state: RefCell<State>,
 }
 
@@ -156,6 +165,7 @@ impl Log {
             roll_jitter: random as u32,
             run_jitter: (random >> 32) as u8,
             recorded_base_offset: active.base_offset,
+            superseded: Vec::new(),
             interest: Interest::default(),
             damage,
             truncating: false,
@@ -173,6 +183,7 @@ impl Log {
             flush_timer_ms: Cell::new(None),
             changed_since_open: Cell::new(false),
             maintenance: Turn::default(),
+            compacting: Turn::default(),
             state: RefCell::new(state),
         }))
     }
@@ -265,6 +276,9 @@ impl Log {
         if std::mem::take(&mut state.facts.repaired) {
             self.0.store.hasten_checkpoint();
         }
+        // Where an unclean election has cut a copy short, the rest of it will never come.
+        let cleaning = &mut state.facts.cleaning;
+        cleaning.purged_offset = cleaning.purged_offset.min(state.appended.offset);
     }
 
     /// The nearest epoch at or below `leader_epoch`, and the offset at which it ends.
@@ -282,19 +296,19 @@ impl Log {
 
     /// The leader epoch of the last batch, also if that has been deleted.
     pub fn last_epoch(&self) -> Option<i32> {
-        (self.epoch_at(self.end_offset() - 1)).or(self.epoch_before_start())
+        (self.epoch_at(self.end_offset() - 1))
+            .or_else(|| self.0.state.borrow().facts.epochs.before_start)
     }
 
-    /// The leader epoch of the last batch that was deleted.
-    pub fn epoch_before_start(&self) -> Option<i32> {
-        self.0.state.borrow().facts.epochs.before_start
-    }
-
-    /// What it remembers of producers' deleted batches, for another replica's [`Self::reset`].
-    pub fn producers_before_start(&self) -> Vec<u8> {
-        let (state, mut out) = (self.0.state.borrow(), Vec::new());
-        (state.facts.producers.below(state.start_offset)).encode(&mut out);
-        out
+    /// For another replica's [`Self::reset`].
+    pub fn origin(&self) -> Origin {
+        let state = self.0.state.borrow();
+        Origin {
+            start_offset: state.start_offset,
+            epoch_before: state.facts.epochs.before_start,
+            purged_offset: state.facts.cleaning.purged_offset,
+            producers: state.facts.producers.below(state.start_offset),
+        }
     }
 
     /// False for a damaged log that may have held records beyond [`Self::end_offset`].

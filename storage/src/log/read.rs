@@ -28,7 +28,7 @@ impl ReadRequest {
 pub struct Records {
     pub parts: Vec<Part>,
     pub length: usize,
-    /// The offset after the last batch, if there is one.
+    /// If there is a batch, the offset to go on from: after the last, and not beyond the next.
     pub end_offset: i64,
     /// Whether further batches could have been read.
     pub more: bool,
@@ -74,7 +74,7 @@ impl Log {
         else {
             return Ok(Answer::Ready(Records::default()));
         };
-        // A repair may have left a gap before the segment.
+        // Compaction or a repair may have left a gap before the segment.
         request.offset = request.offset.max(segment.base_offset);
         Ok(match segment.read_tail(*request) {
             Some(records) => Answer::Ready(records),
@@ -98,6 +98,28 @@ impl Log {
                 Answer::InFile(segment) => segment,
             };
             if let Some(records) = self.consult(&segment, segment.read(request)).await? {
+                return Ok(records);
+            }
+        }
+    }
+
+    /// As [`Self::read`], for a reader in this process: every part is in memory.
+    pub async fn read_into_memory(&self, mut request: ReadRequest) -> Result<Records, ReadError> {
+        loop {
+            let segment = match self.answer(&mut request)? {
+                Answer::Ready(records) => return Ok(records),
+                Answer::InFile(segment) => segment,
+            };
+            let read = async {
+                let mut records = segment.read(request).await?;
+                for part in &mut records.parts {
+                    if let Part::File(range) = part {
+                        *part = Part::Memory(segment.bytes(range.position, range.length).await?);
+                    }
+                }
+                Ok(records)
+            };
+            if let Some(records) = self.consult(&segment, read).await? {
                 return Ok(records);
             }
         }
@@ -162,6 +184,18 @@ impl Log {
 
     /// The first record below `below` with the largest timestamp.
     pub async fn offset_of_max_time(&self, below: i64) -> Result<Option<TimedOffset>> {
+        loop {
+            let serial = || self.0.state.borrow().facts.cleaning.serial;
+            let before = serial();
+            let found = self.search_max_time(below).await?;
+            // Compaction may have removed the record between the two steps of the search.
+            if serial() == before {
+                return Ok(found);
+            }
+        }
+    }
+
+    async fn search_max_time(&self, below: i64) -> Result<Option<TimedOffset>> {
         let (mut from, mut largest) = (0, -1);
         while let Some((segment, offsets)) = self.next_stretch(from, below)? {
             let extent = segment.summary().extent;

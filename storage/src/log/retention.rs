@@ -1,13 +1,15 @@
-//! Moves a log's start, and removes the segments that it has passed.
+//! Moves a log's start, and removes the segments that it has passed or compaction has replaced.
 //!
 //! The new start is durable before it shows and before any file goes.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::{Log, State};
 use crate::error::Result;
 use crate::journal::Entry;
 use crate::names::FileKind;
+use crate::segment::Segment;
 
 /// The pause after removing a segment, as a multiple of the time that took.
 const REMOVAL_PAUSE: u32 = 2;
@@ -19,12 +21,19 @@ impl State {
         next_base.filter(|&base| base <= self.start_offset)
     }
 
-    /// The end of the oldest segments, all below `below`, that time and size no longer keep.
+    fn has_files_to_remove(&self) -> bool {
+        !self.superseded.is_empty() || self.first_passed_until().is_some()
+    }
+
+    /// The end of the oldest segments, all below `below`, that time and size no longer keep. A gap
+    /// belongs to the segment before it.
     fn expired_until(&self, below: i64, now_ms: i64) -> Option<i64> {
-        let kept = self.segments.iter().map(|segment| segment.summary());
-        let kept = kept.filter(|summary| summary.extent.end_offset > self.facts.start_offset);
-        let mut total_bytes: u64 = kept.clone().map(|summary| summary.extent.size).sum();
-        kept.take_while(|summary| {
+        let ends = self.segments.iter().skip(1).map(|next| next.base_offset);
+        let summaries = self.segments.iter().map(|segment| segment.summary());
+        let kept = summaries.zip(ends.chain([self.appended.offset]));
+        let kept = kept.filter(|&(_, end)| end > self.facts.start_offset);
+        let mut total_bytes: u64 = kept.clone().map(|(summary, _)| summary.extent.size).sum();
+        kept.take_while(|&(summary, end)| {
             total_bytes -= summary.extent.size;
             let age_ms = now_ms.saturating_sub(summary.newest_ms());
             let expired = self.config.retention_ms.is_some_and(|limit| age_ms > limit)
@@ -32,10 +41,10 @@ impl State {
                     .config
                     .retention_bytes
                     .is_some_and(|limit| total_bytes >= limit);
-            expired && summary.extent.end_offset <= below
+            expired && end <= below
         })
         .last()
-        .map(|summary| summary.extent.end_offset)
+        .map(|(_, end)| end)
     }
 }
 
@@ -90,7 +99,7 @@ impl Log {
     }
 
     pub(super) fn start_removals(&self) {
-        if self.0.state.borrow().first_passed_until().is_some() {
+        if self.0.state.borrow().has_files_to_remove() {
             let log = self.clone();
             // The store reports a failure.
             let removal = async move { drop(log.remove_passed_segments().await) };
@@ -102,9 +111,9 @@ impl Log {
     /// device, and partitions that fill in step expire in step.
     pub(super) async fn remove_passed_segments(&self) -> Result<()> {
         let store = &self.0.store;
-        while self.0.state.borrow().first_passed_until().is_some() {
+        while self.0.state.borrow().has_files_to_remove() {
             let _turn = store.removal_turn.lock().await;
-            let Some(took) = self.remove_first_segment().await? else {
+            let Some(took) = self.remove_one_segment().await? else {
                 break;
             };
             if store.check_open().is_ok() && !store.disk().is_full() {
@@ -114,29 +123,41 @@ impl Log {
         Ok(())
     }
 
-    /// Says how long its data file took to remove, if it could go. Recovery scans on from the active
-    /// segment of the log's last record, so that one and the later ones wait for another checkpoint.
-    async fn remove_first_segment(&self) -> Result<Option<Duration>> {
+    /// Says how long its data file took to remove, if one could go.
+    async fn remove_one_segment(&self) -> Result<Option<Duration>> {
         let (store, _turn) = (&self.0.store, self.0.maintenance.take().await);
-        let segment = {
-            let state = &mut *self.0.state.borrow_mut();
-            let until = state.first_passed_until();
-            let Some(until) = until.filter(|_| self.check(state).is_ok()) else {
-                return Ok(None);
-            };
-            if until > state.recorded_base_offset {
-                store.hasten_checkpoint();
-                return Ok(None);
-            }
-            state.segments.pop_front().expect("there are two segments")
-        };
-        segment.retire().await;
-        let (started, mut took) = (store.core().now(), None);
-        for kind in FileKind::ALL {
-            let path = kind.path(&self.0.directory, segment.base_offset);
-            store.disk().remove_file(&path).await?;
-            took = took.or(Some(store.core().now() - started));
+        if self.failure().is_some() {
+            return Ok(None);
         }
-        Ok(took)
+        let superseded = self.0.state.borrow_mut().superseded.pop();
+        let base_offset = match superseded {
+            Some(base_offset) => base_offset,
+            None => {
+                let Some(segment) = self.take_passed_segment() else {
+                    return Ok(None);
+                };
+                segment.retire().await;
+                segment.base_offset
+            }
+        };
+        let path = |kind: FileKind| kind.path(&self.0.directory, base_offset);
+        let started = store.core().now();
+        store.disk().remove_file(&path(FileKind::Log)).await?;
+        let took = store.core().now() - started;
+        for kind in FileKind::COMPANIONS {
+            store.disk().remove_file(&path(kind)).await?;
+        }
+        Ok(Some(took))
+    }
+
+    /// Recovery scans on from the active segment of the log's last record, so that one and the later
+    /// ones wait for another checkpoint.
+    fn take_passed_segment(&self) -> Option<Rc<Segment>> {
+        let state = &mut *self.0.state.borrow_mut();
+        if state.first_passed_until()? > state.recorded_base_offset {
+            self.0.store.hasten_checkpoint();
+            return None;
+        }
+        state.segments.pop_front()
     }
 }

@@ -12,7 +12,7 @@ use crate::epochs::Epochs;
 use crate::error::{Result, StorageError};
 use crate::journal::Entry;
 use crate::names::FileKind;
-use crate::producers::Producers;
+use crate::origin::Origin;
 use crate::recovery::tidy;
 use crate::segment::{Segment, Summary};
 
@@ -91,19 +91,10 @@ impl Log {
         self.tidy().await
     }
 
-    /// Empties the log, also a damaged one, and starts it at `start_offset`, after a batch of
-    /// `epoch_before`, with a log's [`Self::producers_before_start`] if any. Nothing may be appended
-    /// until it returns. After a crash before that, the log may hold a part of what it held.
-    pub async fn reset(
-        &self,
-        start_offset: i64,
-        epoch_before: Option<i32>,
-        producers: Option<&[u8]>,
-    ) -> Result<()> {
-        let malformed =
-            |_| StorageError::refused(&self.0.directory, "its leader's producers are malformed");
-        let producers = producers.map(|mut bytes| Producers::decode(&mut bytes).map_err(malformed));
-        let producers = producers.transpose()?.unwrap_or_default();
+    /// Empties the log, also a damaged one, to copy the one that has this [`Self::origin`]. Nothing
+    /// may be appended until it returns. After a crash before that, the log may hold a part of what
+    /// it held.
+    pub async fn reset(&self, origin: Origin) -> Result<()> {
         let store = &self.0.store;
         let _turn = self.0.maintenance.take().await;
         store.check_open()?;
@@ -111,19 +102,18 @@ impl Log {
             return Err(StorageError::Gone);
         }
         self.0.state.borrow_mut().truncating = true;
-        let result = self
-            .reset_in_turn(start_offset, epoch_before, producers)
-            .await;
+        let result = self.reset_in_turn(origin).await;
         self.0.state.borrow_mut().truncating = false;
         result
     }
 
-    async fn reset_in_turn(
-        &self,
-        start_offset: i64,
-        epoch_before: Option<i32>,
-        producers: Producers,
-    ) -> Result<()> {
+    async fn reset_in_turn(&self, origin: Origin) -> Result<()> {
+        let Origin {
+            start_offset,
+            epoch_before,
+            purged_offset,
+            producers,
+        } = origin;
         self.commit(false);
         self.finish_commits().await?;
         let doomed = Vec::from_iter(self.0.state.borrow().segments.iter().cloned());
@@ -136,13 +126,20 @@ impl Log {
             facts.damage = None;
             (facts.repaired, facts.end_unknown) = (false, false);
             facts.epochs = Epochs::after(epoch_before);
+            facts.cleaning.clean_offset = 0;
             facts.producers = producers;
         })
         .await?;
         // Removed rather than cut, for the sake of ranges in flight.
         let path = FileKind::Log.path(&self.0.directory, start_offset);
         self.0.store.disk().remove_file(&path).await?;
-        self.tidy().await
+        self.tidy().await?;
+        // Only now can no crash bring back a record whose tombstone that log lacks.
+        if purged_offset != self.purged_offset() {
+            self.0.state.borrow_mut().facts.cleaning.purged_offset = purged_offset;
+            self.record_step(None).await?;
+        }
+        Ok(())
     }
 
     async fn finish_commits(&self) -> Result<()> {
@@ -182,6 +179,10 @@ impl Log {
             state.facts.generation += 1;
             state.facts.promised_offset = end_offset;
             state.facts.high_watermark = state.facts.high_watermark.min(end_offset);
+            let cleaning = &mut state.facts.cleaning;
+            cleaning.clean_offset = cleaning.clean_offset.min(end_offset);
+            // Their files go with all others that are no segment's.
+            state.superseded.clear();
             adjust(state);
             store.record(self.generation(state), Entry::State, &self.encode(state))
         };
@@ -218,7 +219,11 @@ impl Log {
 
     /// The producers at a segment's base offset. Snapshots are not synced, so after a power cut
     /// this may have to start from an earlier one.
-    async fn producers_before(&self, segment: &Segment, now_ms: i64) -> Result<Producers> {
+    pub(super) async fn producers_before(
+        &self,
+        segment: &Segment,
+        now_ms: i64,
+    ) -> Result<Producers> {
         let mut segments = Vec::from_iter(self.0.state.borrow().segments.iter().cloned());
         segments.retain(|other| other.base_offset <= segment.base_offset);
         let (mut first, mut producers) = (0, Producers::default());

@@ -34,6 +34,19 @@ pub(crate) async fn set_aside(disk: &Disk, name: &LogName, suffix: &str) -> Resu
     Ok(retired)
 }
 
+/// Durably gives a compacted segment that the journal has committed its name, unless it has it.
+pub(crate) async fn finish_swap(
+    disk: &Disk,
+    directory: &Path,
+    serial: u64,
+    base_offset: i64,
+) -> Result<()> {
+    let cleaned = FileKind::Cleaned.path(directory, serial as i64);
+    disk.rename(&cleaned, &FileKind::Log.path(directory, base_offset))
+        .await?;
+    disk.sync_directory(directory).await
+}
+
 /// Durably cuts the last of `segments` to its length, and removes every file beyond it. Whatever
 /// stayed there could be taken for a continuation of the log after the next crash.
 pub(crate) async fn tidy(disk: &Disk, directory: &Path, segments: &[Summary]) -> Result<()> {
@@ -71,7 +84,7 @@ pub(super) async fn tidy_listed(
                     disk.remove_file(&path).await?;
                 }
             }
-            Ok(_) if kind != FileKind::Swap => {}
+            Ok(_) if FileKind::COMPANIONS.contains(&kind) => {}
             _ => {
                 disk.remove_file(&path).await?;
                 // A snapshot from the last clean stop does no harm if it comes back.

@@ -14,7 +14,7 @@ use std::path::Path;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-pub(crate) use self::files::{set_aside, tidy};
+pub(crate) use self::files::{finish_swap, set_aside, tidy};
 pub(crate) use self::repair::repair;
 
 use crate::checkpoint_file::Checkpoint;

@@ -27,6 +27,7 @@ pub(crate) async fn repair(
     report: &mut Vec<String>,
 ) -> Result<()> {
     let (mut logs, damage) = salvage(disk, files, shards).await?;
+    let has_lost_states = damage.is_some();
     if let Some((path, detail)) = damage {
         report.push(format!(
             "{}: {detail}; records that only the journal held from there on are lost",
@@ -34,13 +35,18 @@ pub(crate) async fn repair(
         ));
     }
     for log in &mut logs {
-        rebuild(disk, log, report).await?;
+        rebuild(disk, log, has_lost_states, report).await?;
     }
     Checkpoint { replay: None, logs }.write(disk, files).await
 }
 
 /// Reads all of a log's segments again, and keeps what is sound.
-async fn rebuild(disk: &Disk, log: &mut LogState, report: &mut Vec<String>) -> Result<()> {
+async fn rebuild(
+    disk: &Disk,
+    log: &mut LogState,
+    has_lost_states: bool,
+    report: &mut Vec<String>,
+) -> Result<()> {
     let directory = disk.root.join(log.name.directory_name());
     let listing = list(disk, &directory).await?;
     let now_ms = disk.core.wall_clock_ms();
@@ -48,8 +54,27 @@ async fn rebuild(disk: &Disk, log: &mut LogState, report: &mut Vec<String>) -> R
     rebuilt.segments.clear();
     let files = listing.iter().filter(|(key, _)| key.1 == FileKind::Log);
     for (&(base_offset, kind), &length) in files {
+        // A source that compaction had not removed yet.
+        if (rebuilt.segments.last()).is_some_and(|last| base_offset < last.extent.end_offset) {
+            continue;
+        }
+        let recorded = (log.segments).binary_search_by_key(&base_offset, |it| it.base_offset);
+        let last_gap_end = match recorded {
+            _ if has_lost_states => base_offset.saturating_add(i32::MAX.into()),
+            Ok(index) => log.segments[index].extent.last_gap_end,
+            Err(_) => base_offset,
+        };
+        let may_skip = |offsets: Range<i64>| offsets.end <= last_gap_end;
         let mut summary = Summary::empty(base_offset, now_ms);
-        extend(disk, &directory, &mut summary, length, &mut rebuilt.facts).await?;
+        extend(
+            disk,
+            &directory,
+            &mut summary,
+            length,
+            &mut rebuilt.facts,
+            may_skip,
+        )
+        .await?;
         let (path, size) = (kind.path(&directory, base_offset), summary.extent.size);
         if size < length {
             let kept = path.with_extension(format!("log.{now_ms}.damaged"));
@@ -100,6 +125,7 @@ async fn rebuild(disk: &Disk, log: &mut LogState, report: &mut Vec<String>) -> R
     if log.facts.damage.is_some() || extents(log) != extents(&rebuilt) {
         let facts = &mut rebuilt.facts;
         (facts.suspect, facts.repaired) = (true, true);
+        facts.cleaning.purged_offset = log.facts.cleaning.purged_offset;
         facts.start_offset = start_offset.max(rebuilt.segments[0].base_offset);
         facts.epochs.advance_start(facts.start_offset);
         *log = rebuilt;

@@ -12,6 +12,7 @@ use klamm_runtime::Durability;
 
 use super::CONCURRENT_LOGS;
 use crate::codec::Decoded;
+use crate::compaction::Step;
 use crate::disk::Disk;
 use crate::error::{Result, StorageError};
 use crate::journal::{Entry, JournalKind, LogGeneration, Reader, ReplayStart};
@@ -74,7 +75,16 @@ fn apply(logs: &mut Logs, log: LogGeneration, entry: Entry, mut payload: &[u8]) 
             facts.promised_offset = facts.promised_offset.max(offset);
         }
         (Entry::Relaxed, Some(facts)) => facts.relaxed = true,
-        (Entry::Gap(from), Some(facts)) => drop(facts.gaps.insert(from, payload.try_get_i64()?)),
+        (Entry::Gaps, Some(facts)) => {
+            while !payload.is_empty() {
+                let (from, to) = (payload.try_get_i64()?, payload.try_get_i64()?);
+                facts.gaps.insert(from, to);
+            }
+        }
+        (Entry::Compaction, Some(_)) => {
+            let step = Step::decode(&mut payload)?;
+            logs.entry(log.id).and_modify(|state| step.replay(state));
+        }
         (Entry::Data { .. }, _) | (_, None) => {}
     }
     Ok(())

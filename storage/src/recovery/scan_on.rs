@@ -3,23 +3,28 @@
 //! A run that skipped the journal was acknowledged before anything recorded it, so the scan goes on
 //! from the recorded end, into newer segments too, for as long as the batches are sound.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
-use klamm_runtime::OpenOptions;
+use bytes::Bytes;
+use klamm_runtime::{File, OpenOptions};
 
-use super::files::{Listing, list, settle, tidy_listed};
+use super::files::{Listing, finish_swap, list, settle, tidy_listed};
 use crate::disk::Disk;
 use crate::error::Result;
 use crate::log_state::{Facts, LogState};
 use crate::names::FileKind;
-use crate::segment::{SavedIndex, Summary, scan};
+use crate::segment::{SavedIndex, Scanner, Source, Summary};
 
 pub(super) async fn recover_log(disk: &Disk, mut log: LogState, crashed: bool) -> Result<LogState> {
     let directory = disk.root.join(log.name.directory_name());
-    let listing = list(disk, &directory).await?;
+    let mut listing = list(disk, &directory).await?;
     if listing.is_empty() {
         disk.create_directory(&directory).await?;
+    }
+    if let Some((serial, base_offset)) = log.facts.last_swap.take() {
+        finish_swap(disk, &directory, serial, base_offset).await?;
+        listing = list(disk, &directory).await?;
     }
     log.facts.suspect |= std::mem::take(&mut log.facts.relaxed) && crashed;
     if log.facts.damage.is_some() {
@@ -103,21 +108,33 @@ async fn scan_on(
     listing: &Listing,
     log: &mut LogState,
 ) -> Result<Damage> {
+    let gaps = std::mem::take(&mut log.facts.gaps);
+    let may_skip = |offsets: Range<i64>| gaps.get(&offsets.start) == Some(&offsets.end);
+    let mut has_skipped = false;
     loop {
         let summary = log.segments.last_mut().expect("a log has a segment");
         let length = listing
             .get(&(summary.base_offset, FileKind::Log))
             .copied()
             .unwrap_or(0);
-        extend(disk, directory, summary, length, &mut log.facts).await?;
+        extend(disk, directory, summary, length, &mut log.facts, may_skip).await?;
+        // A log must not end in a gap, which no reader could get past.
+        let is_torn_off = has_skipped && summary.extent.size == 0;
+        if is_torn_off {
+            log.segments.pop();
+        }
         let Summary {
             base_offset,
             extent,
             ..
-        } = *summary;
-        let jump = log.facts.gaps.remove(&extent.end_offset);
-        let next = jump.unwrap_or(extent.end_offset);
-        if next > base_offset && listing.contains_key(&(next, FileKind::Log)) {
+        } = *log.active();
+        let bases = [Some(&extent.end_offset), gaps.get(&extent.end_offset)];
+        let has_file =
+            |&base: &i64| base > base_offset && listing.contains_key(&(base, FileKind::Log));
+        if let Some(next) = bases.into_iter().flatten().copied().find(has_file)
+            && !is_torn_off
+        {
+            has_skipped = next > extent.end_offset;
             log.segments
                 .push(Summary::empty(next, disk.core.wall_clock_ms()));
             continue;
@@ -134,6 +151,23 @@ async fn scan_on(
     }
 }
 
+struct SegmentFile<'a, F> {
+    disk: &'a Disk,
+    path: &'a Path,
+    file: File,
+    may_skip: F,
+}
+
+impl<F: Fn(Range<i64>) -> bool> Source for SegmentFile<'_, F> {
+    async fn read(&self, position: u64, length: usize) -> Result<Bytes> {
+        (self.disk.read(self.path, &self.file, position, length)).await
+    }
+
+    fn may_skip(&self, offsets: Range<i64>) -> bool {
+        (self.may_skip)(offsets)
+    }
+}
+
 /// Adds the sound batches that follow `summary` in its file, which has `length` bytes.
 pub(super) async fn extend(
     disk: &Disk,
@@ -141,6 +175,7 @@ pub(super) async fn extend(
     summary: &mut Summary,
     length: u64,
     facts: &mut Facts,
+    may_skip: impl Fn(Range<i64>) -> bool,
 ) -> Result<()> {
     if length <= summary.extent.size {
         return Ok(());
@@ -150,19 +185,19 @@ pub(super) async fn extend(
         return Ok(());
     };
     disk.drop_cache(&path, &file).await?;
-    let read = async |position, length| disk.read(&path, &file, position, length).await;
+    let source = SegmentFile {
+        disk,
+        path: &path,
+        file,
+        may_skip,
+    };
     let now_ms = disk.core.wall_clock_ms();
-    scan(
-        &disk.core,
-        read,
-        summary.extent.end(),
-        length,
-        |header, _| {
+    Scanner::new(source, summary.extent.end(), length)
+        .visit(&disk.core, |header, _| {
             summary.add(header, now_ms);
             facts.record(header, now_ms);
             ControlFlow::Continue(())
-        },
-    )
-    .await
-    .map(drop)
+        })
+        .await
+        .map(drop)
 }

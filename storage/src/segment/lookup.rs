@@ -85,7 +85,7 @@ impl Segment {
         Header::parse(&bytes).ok_or_else(|| self.bad_batch(position))
     }
 
-    /// Where the batch starts that holds `offset`, an offset below the segment's end.
+    /// Where the batch starts that holds or follows `offset`, an offset below the segment's end.
     async fn position_of(&self, offset: i64) -> Result<u64> {
         let in_tail = self
             .state
@@ -157,9 +157,12 @@ impl Segment {
                 let mut marks = marks.take_while(|mark| mark.position() < range.end);
                 let skipped = marks.position(|mark| !mark.checked)?;
                 let last = first + skipped + marks.take_while(|mark| !mark.checked).count();
-                Some((index.marks[first + skipped], index.end_of_mark(last)))
+                let end_offset = index.progress.extent.end_offset;
+                let next_offset = index.marks.get(last + 1).map(|next| next.last_offset);
+                let end = (index.end_of_mark(last), next_offset.unwrap_or(end_offset));
+                Some((index.marks[first + skipped], end))
             })?;
-            let Some((mark, end)) = unchecked else {
+            let Some((mark, (end, next_offset))) = unchecked else {
                 return Ok(());
             };
             let start = mark.position();
@@ -168,12 +171,15 @@ impl Segment {
                 offset: (start == 0).then_some(self.base_offset),
             };
             let mut first_last_offset = None;
-            self.scan_sound(from, end, |header, _| {
-                first_last_offset.get_or_insert(header.last_offset());
-                ControlFlow::Continue(())
-            })
-            .await?;
-            if start > 0 && first_last_offset != Some(mark.last_offset) {
+            let reached = self
+                .scan_sound(from, end, |header, _| {
+                    first_last_offset.get_or_insert(header.last_offset());
+                    ControlFlow::Continue(())
+                })
+                .await?;
+            if (start > 0 && first_last_offset != Some(mark.last_offset))
+                || reached.offset > Some(next_offset)
+            {
                 return Err(self.bad_batch(start));
             }
             self.with_index(|index| {
@@ -231,14 +237,12 @@ impl Segment {
                     timestamp,
                     leader_epoch,
                 })),
-                Err(_) => Err(header.base_offset),
+                Err(_) => Err(self.unreadable(header)),
             };
             ControlFlow::Break(())
         })
         .await?;
-        found.map_err(|offset| {
-            self.damaged(format!("the records at offset {offset} are unreadable"))
-        })
+        found
     }
 
     /// The largest timestamp among `offsets`, or -1. The index is loaded.
@@ -264,7 +268,7 @@ impl Segment {
         }
         let from_time = known.map_or(-1, |known| known.saturating_add(1));
         self.scan_from_time(from_time, offsets.clone(), |header, batch| {
-            if header.base_offset >= offsets.start {
+            if header.base_offset >= offsets.start && header.record_count > 0 {
                 largest = largest.max(header.max_timestamp);
             } else {
                 let records = max_timestamp_from(batch, offsets.start);

@@ -4,6 +4,7 @@
 //! (appended), `committed` (given to the journal or to a write that skips it), `written` (in the
 //! file) and `synced`. The tail holds at least everything from `written` on.
 
+mod cleaned;
 mod index;
 mod index_files;
 mod lookup;
@@ -22,9 +23,10 @@ use klamm_protocol::batch::Header;
 use klamm_runtime::local::Turn;
 use klamm_runtime::{File, Instant};
 
+pub(crate) use self::cleaned::CleanedSegment;
 pub(crate) use self::index::SavedIndex;
 pub use self::read::Part;
-pub(crate) use self::scan::{MAX_OFFSET, Place, scan};
+pub(crate) use self::scan::{MAX_OFFSET, Place, Scanner, Source};
 pub(crate) use self::summary::Summary;
 
 use self::index::Index;
@@ -34,6 +36,11 @@ use crate::error::{Result, StorageError};
 use crate::names::FileKind;
 use crate::options::LogConfig;
 use crate::rope::{Gauge, Rope};
+
+/// Whether the indexes of a segment with this base offset can name `offset`.
+fn is_in_reach(base_offset: i64, offset: i64) -> bool {
+    offset - base_offset <= i64::from(i32::MAX)
+}
 
 /// What all segments of a store share.
 pub(crate) struct Resources {
@@ -204,14 +211,13 @@ impl Segment {
             ..0 => now_ms.saturating_sub(summary.created_ms),
             first => header.max_timestamp.saturating_sub(first),
         };
-        summary.extent.size > 0
-            && (summary.extent.size + header.size_bytes as u64 > config.segment_bytes
-                || waited_ms > age_ms
-                || header.last_offset() - self.base_offset > i64::from(i32::MAX)
-                || state
-                    .index
-                    .as_ref()
-                    .is_some_and(|index| index.is_full(&summary.index, config.segment_index_bytes)))
+        !is_in_reach(self.base_offset, header.last_offset())
+            || summary.extent.size > 0
+                && (summary.extent.size + header.size_bytes as u64 > config.segment_bytes
+                    || waited_ms > age_ms
+                    || state.index.as_ref().is_some_and(|index| {
+                        index.is_full(&summary.index, config.segment_index_bytes)
+                    }))
     }
 
     /// Appends `batch` under the offsets and leader epoch of `header`.
@@ -229,7 +235,12 @@ impl Segment {
             let block_start = self.disk().round_down(position);
             Tail::new(block_start, position, self.resources.held_bytes.clone())
         });
-        tail.append(header, batch, max_chunk_bytes);
+        tail.append(
+            state.summary.extent.end_offset,
+            header,
+            batch,
+            max_chunk_bytes,
+        );
         if let Some(index) = &mut state.index {
             index.add(header, config.index_interval_bytes);
         }

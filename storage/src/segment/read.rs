@@ -10,7 +10,8 @@ use bytes::Bytes;
 use klamm_protocol::batch::Header;
 use klamm_runtime::{Advice, File, FileRange, OpenOptions};
 
-use super::scan::{Place, scan};
+use super::scan::{Place, Scanner, Source};
+use super::summary::Extent;
 use super::{KeptFile, Phase, Segment};
 use crate::error::Result;
 use crate::names::FileKind;
@@ -34,6 +35,45 @@ struct Sources {
     cached: Range<u64>,
     direct: Range<u64>,
     memory: Vec<Bytes>,
+}
+
+impl Source for &Segment {
+    async fn read(&self, position: u64, length: usize) -> Result<Bytes> {
+        self.bytes(position, length).await
+    }
+
+    fn may_skip(&self, offsets: Range<i64>) -> bool {
+        offsets.end <= self.state.borrow().summary.extent.last_gap_end
+    }
+}
+
+impl Source for (&Segment, Option<File>) {
+    async fn read(&self, position: u64, length: usize) -> Result<Bytes> {
+        let range = position..position + length as u64;
+        match &self.1 {
+            Some(file) => self.0.read_exactly(file, range).await,
+            None => Ok(Bytes::new()),
+        }
+    }
+
+    fn may_skip(&self, offsets: Range<i64>) -> bool {
+        self.0.may_skip(offsets)
+    }
+}
+
+/// One walk over a whole segment. An empty one may have no file.
+pub(crate) struct Passage<'a>(Scanner<(&'a Segment, Option<File>)>);
+
+impl Passage<'_> {
+    /// `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<(Header, &[u8])>> {
+        let segment = self.0.source().0;
+        match self.0.advance().await? {
+            Some(header) => Ok(Some((header, self.0.batch(&header)))),
+            None if self.0.place() == segment.summary().extent.end() => Ok(None),
+            None => Err(segment.bad_batch(self.0.place().position)),
+        }
+    }
 }
 
 impl Segment {
@@ -144,7 +184,7 @@ impl Segment {
     }
 
     /// A range below the segment's size, in one piece.
-    pub(super) async fn bytes(&self, position: u64, length: usize) -> Result<Bytes> {
+    pub async fn bytes(&self, position: u64, length: usize) -> Result<Bytes> {
         let mut pieces = self
             .pieces(self.sources(position..position + length as u64)?)
             .await?;
@@ -175,8 +215,21 @@ impl Segment {
         limit: u64,
         visit: impl FnMut(&Header, &[u8]) -> ControlFlow<()>,
     ) -> Result<Place> {
-        let read = async |position, length| self.bytes(position, length).await;
-        scan(&self.disk().core, read, from, limit, visit).await
+        Scanner::new(self, from, limit)
+            .visit(&self.disk().core, visit)
+            .await
+    }
+
+    /// The batches of a sealed segment from its start, read so that they evict nothing from the
+    /// page cache.
+    pub async fn read_through(&self) -> Result<Passage<'_>> {
+        let options = OpenOptions::READ.direct(self.disk().direct);
+        let file = match self.size() {
+            0 => None,
+            _ => Some(self.open_for_reading(options).await?),
+        };
+        let start = Extent::empty(self.base_offset).end();
+        Ok(Passage(Scanner::new((self, file), start, self.size())))
     }
 
     /// Scans to `limit`, the end of a batch, or until `visit` breaks off. Any other end is damage.
@@ -197,6 +250,11 @@ impl Segment {
             return Err(self.bad_batch(place.position));
         }
         Ok(place)
+    }
+
+    pub fn unreadable(&self, header: &Header) -> crate::StorageError {
+        let offset = header.base_offset;
+        self.damaged(format!("the records at offset {offset} are unreadable"))
     }
 
     pub(super) fn bad_batch(&self, position: u64) -> crate::StorageError {

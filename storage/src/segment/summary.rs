@@ -15,7 +15,13 @@ pub(crate) struct Extent {
     pub max_timestamp: i64,
     /// The last offset of the first batch that has `max_timestamp`.
     pub max_timestamp_offset: i64,
+    /// The base offset of the last batch that follows a gap. Later ones continue exactly.
+    pub last_gap_end: i64,
+    /// The latest of any batch, or `NO_HORIZON`.
+    delete_horizon_ms: i64,
 }
+
+const NO_HORIZON: i64 = i64::MIN;
 
 impl Extent {
     pub fn empty(base_offset: i64) -> Self {
@@ -24,16 +30,30 @@ impl Extent {
             end_offset: base_offset,
             max_timestamp: -1,
             max_timestamp_offset: base_offset,
+            last_gap_end: base_offset,
+            delete_horizon_ms: NO_HORIZON,
         }
     }
 
     pub fn add(&mut self, header: &Header) {
         self.size += header.size_bytes as u64;
+        if header.base_offset > self.end_offset {
+            self.last_gap_end = header.base_offset;
+        }
         self.end_offset = header.last_offset() + 1;
-        if header.max_timestamp > self.max_timestamp {
+        if let Some(horizon_ms) = header.delete_horizon_ms() {
+            self.delete_horizon_ms = self.delete_horizon_ms.max(horizon_ms);
+        }
+        // A batch that compaction has emptied keeps a time that no record has.
+        if header.max_timestamp > self.max_timestamp && header.record_count > 0 {
             self.max_timestamp = header.max_timestamp;
             self.max_timestamp_offset = header.last_offset();
         }
+    }
+
+    /// When all of its tombstones that have a delete horizon may go, if there are any.
+    pub fn delete_horizon_ms(&self) -> Option<i64> {
+        Some(self.delete_horizon_ms).filter(|&horizon_ms| horizon_ms != NO_HORIZON)
     }
 
     pub fn end(&self) -> Place {
@@ -48,6 +68,8 @@ impl Extent {
         out.put_i64(self.end_offset);
         out.put_i64(self.max_timestamp);
         out.put_i64(self.max_timestamp_offset);
+        out.put_i64(self.last_gap_end);
+        out.put_i64(self.delete_horizon_ms);
     }
 
     pub fn decode(input: &mut &[u8]) -> Decoded<Self> {
@@ -56,6 +78,8 @@ impl Extent {
             end_offset: input.try_get_i64()?,
             max_timestamp: input.try_get_i64()?,
             max_timestamp_offset: input.try_get_i64()?,
+            last_gap_end: input.try_get_i64()?,
+            delete_horizon_ms: input.try_get_i64()?,
         })
     }
 }
@@ -96,6 +120,14 @@ impl Summary {
     pub fn newest_ms(&self) -> i64 {
         match self.extent.max_timestamp {
             ..0 => self.modified_ms,
+            timestamp => timestamp,
+        }
+    }
+
+    /// The time that `max.compaction.lag.ms` counts from.
+    pub fn oldest_ms(&self) -> i64 {
+        match self.first_timestamp {
+            ..0 => self.created_ms,
             timestamp => timestamp,
         }
     }

@@ -20,7 +20,7 @@ pub(super) struct Tail {
     first_position: u64,
     /// The file's bytes in place of the filler, once a write has needed them.
     pub prefix: Option<Bytes>,
-    /// The base offset and position of each batch that is wholly here.
+    /// For each batch that is wholly here, the offset at which the one before ends, and its position.
     batches: VecDeque<(i64, u64)>,
 }
 
@@ -48,9 +48,15 @@ impl Tail {
         self.rope.start().max(self.first_position)
     }
 
-    pub fn append(&mut self, header: &Header, batch: &[u8], max_chunk_bytes: usize) {
-        self.batches
-            .push_back((header.base_offset, self.rope.end()));
+    /// `end_offset` is the segment's, before this batch.
+    pub fn append(
+        &mut self,
+        end_offset: i64,
+        header: &Header,
+        batch: &[u8],
+        max_chunk_bytes: usize,
+    ) {
+        self.batches.push_back((end_offset, self.rope.end()));
         let mut stamp = [0; STAMP_BYTES];
         stamp[..8].copy_from_slice(&header.base_offset.to_be_bytes());
         stamp[8..12].copy_from_slice(&batch[8..12]);
@@ -74,12 +80,12 @@ impl Tail {
             .checked_sub(1)
     }
 
-    /// Where the batch starts that holds `offset`, an offset below the segment's end.
+    /// Where the batch starts that holds or follows `offset`, an offset below the segment's end.
     pub fn position_of(&self, offset: i64) -> Option<u64> {
         Some(self.batches[self.index_of(offset)?].1)
     }
 
-    /// The base offset of the batch that starts at `position`, if one does.
+    /// The end offset of the batches before the one that starts at `position`, if one does.
     pub fn offset_at(&self, position: u64) -> Option<i64> {
         let index = self
             .batches

@@ -118,6 +118,7 @@ impl Shared {
         for (log, state) in recorded.into_iter().flatten() {
             log.checkpoint_finished(&state).await?;
         }
+        self.disk().progress.notify();
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use klamm_sim_machine::Crash::{Kill, WorstPowerLoss};
-use klamm_storage::{LogConfig, ReadError, StorageError};
+use klamm_storage::{LogConfig, Origin, ReadError, StorageError};
 
 use crate::rig::*;
 
@@ -181,7 +181,7 @@ fn a_store_that_may_outlive_damage_opens_with_its_logs_offline() {
                 assert!(message.contains(ending), "{message}");
             }
             rig.run(WorstPowerLoss, async |life| {
-                life.log(0).reset(0, None, None).await.unwrap();
+                life.log(0).reset(Origin::at(0)).await.unwrap();
                 assert!(life.log(0).is_end_known());
             });
             assert_eq!(rig.recovered(0), "");

@@ -5,7 +5,7 @@ use std::time::Duration;
 use klamm_protocol::batch::Builder;
 use klamm_sim_machine::Crash::{Kill, PowerLoss, WorstPowerLoss};
 use klamm_sim_machine::Kind;
-use klamm_storage::{AppendError, LogConfig, Part, ReadRequest};
+use klamm_storage::{AppendError, LogConfig, Origin, Part, ReadRequest};
 
 use crate::rig::*;
 
@@ -85,7 +85,7 @@ fn a_reset_empties_a_damaged_log_for_good() {
             rig.run(PowerLoss, async move |life| {
                 let log = life.log(0);
                 assert!(log.failure().is_some());
-                log.reset(start, None, None).await.unwrap();
+                log.reset(Origin::at(start)).await.unwrap();
                 log.append_replicated(&batches(start, 5, "xy"), 0).unwrap();
                 life.acknowledged(&log).await.unwrap();
             });
@@ -103,7 +103,7 @@ fn an_interrupted_reset_leaves_a_run_of_the_old_batches() {
             life.write(&log, "ABC", LARGE).await;
             life.write(&log, "d", SMALL).await;
             life.machine.crash_after(point, crash);
-            log.reset(1, None, None).await.unwrap();
+            log.reset(Origin::at(1)).await.unwrap();
         });
         rig.machine.crash(crash);
         let found = rig.recovered(0);
@@ -207,7 +207,11 @@ fn a_log_without_records_remembers_the_epoch_of_its_last() {
                 log.append_replicated(&batches(0, 5, "xy"), 0).unwrap();
                 life.acknowledged(&log).await.unwrap();
                 match is_reset {
-                    true => log.reset(9, Some(5), None).await.unwrap(),
+                    true => {
+                        let mut origin = Origin::at(9);
+                        origin.epoch_before = Some(5);
+                        log.reset(origin).await.unwrap();
+                    }
                     false => log.advance_start(2).await.unwrap(),
                 }
                 log.begin_epoch(7);

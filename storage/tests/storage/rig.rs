@@ -257,7 +257,7 @@ impl Life {
         let bytes = parts.collect::<Vec<_>>().concat();
         assert_eq!(bytes.len(), records.length);
         let last = split(&bytes).last();
-        assert!(last.is_none_or(|(header, _)| header.last_offset() + 1 == records.end_offset));
+        assert!(last.is_none_or(|(header, _)| header.last_offset() < records.end_offset));
         Ok(bytes)
     }
 

@@ -15,6 +15,7 @@ import org.apache.kafka.clients.admin.RecordsToDelete;
 import org.apache.kafka.clients.admin.TopicDescription;
 import org.apache.kafka.common.KafkaFuture;
 import org.apache.kafka.common.Node;
+import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.config.ConfigResource;
 
 /** Calls of the Admin client. Each uses a new client, so no answer comes from a client's cache. */
@@ -43,6 +44,8 @@ final class Administering {
             case "alter_configs" -> admin.incrementalAlterConfigs(Map.of(resource(command), changes(command))).all();
             case "describe_brokers" ->
                 admin.describeCluster().nodes().thenApply(nodes -> nodes.stream().map(Administering::describe).toList());
+            case "describe_group" -> describeGroup(admin, command.get("group").asText());
+            case "committed_offsets" -> committedOffsets(admin, command.get("group").asText());
             default -> throw new IllegalArgumentException("unknown command: " + command);
         };
     }
@@ -70,6 +73,27 @@ final class Administering {
         var partition = Consuming.partition(command);
         var result = admin.listOffsets(Map.of(partition, OffsetSpec.maxTimestamp()));
         return result.partitionResult(partition).thenApply(found -> List.of(found.offset(), found.timestamp()));
+    }
+
+    private static KafkaFuture<Map<String, Object>> describeGroup(Admin admin, String group) {
+        return admin.describeConsumerGroups(List.of(group)).describedGroups().get(group).thenApply(found -> {
+            var members = found.members().stream().map(member -> List.of(
+                member.clientId(),
+                member.assignment().topicPartitions().stream().map(TopicPartition::partition).toList()));
+            return Map.of(
+                "type", found.type().toString(),
+                "state", found.groupState().toString(),
+                "coordinator", found.coordinator().id(),
+                "members", members.toList());
+        });
+    }
+
+    private static KafkaFuture<Map<String, Long>> committedOffsets(Admin admin, String group) {
+        return admin.listConsumerGroupOffsets(group).partitionsToOffsetAndMetadata().thenApply(found -> {
+            var offsets = new HashMap<String, Long>();
+            found.forEach((partition, committed) -> offsets.put(partition.toString(), committed.offset()));
+            return offsets;
+        });
     }
 
     private static ConfigResource resource(JsonNode command) {

@@ -1,4 +1,4 @@
-//! Overrides of topics and brokers. What they may say is for `klamm_settings` to judge.
+//! Overrides of topics, groups and brokers. What they may say is for `klamm_settings` to judge.
 
 use kafka_protocol::ResponseError::PolicyViolation;
 use klamm_settings::{Overrides, Scope};
@@ -21,12 +21,13 @@ impl Decision<'_> {
         }
         let pairs = (pairs.iter()).map(|(name, value)| (name.as_str(), value.as_deref()));
         let overrides = self.image.layers(self.settings).check_topic(pairs)?;
-        self.check_override_bytes(&Overrides::new(), &overrides)?;
+        self.check_override_bytes(&Overrides::new(), override_bytes(&overrides))?;
         Ok(overrides)
     }
 
     pub(super) fn alter_config(&mut self, change: ConfigChange) -> Outcome<()> {
         let topic;
+        let mut id_bytes = 0;
         let (scope, resource, current) = match change.resource {
             ConfigResource::Topic(name) => {
                 topic = self.topic(&name)?;
@@ -38,6 +39,13 @@ impl Decision<'_> {
                 let current = self.image.broker_overrides(id);
                 (Scope::Node, Resource::Broker(id), current)
             }
+            ConfigResource::Group(id) => {
+                let current = self.image.group_overrides(&id);
+                if current.is_empty() {
+                    id_bytes = id.len();
+                }
+                (Scope::Group, Resource::Group(id), current)
+            }
             ConfigResource::Cluster => {
                 let current = self.image.cluster_overrides();
                 (Scope::Cluster, Resource::Cluster, current)
@@ -46,7 +54,7 @@ impl Decision<'_> {
         let layers = self.image.layers(self.settings);
         let altered = layers.alter(scope, current, &change.alteration)?;
         if altered != *current {
-            self.check_override_bytes(current, &altered)?;
+            self.check_override_bytes(current, id_bytes + override_bytes(&altered))?;
             let before = self.image.clone();
             self.record(overrides_record(resource.clone(), &altered));
             self.follow_election_rules(&before, &resource);
@@ -59,6 +67,7 @@ impl Decision<'_> {
         let after = self.image.clone();
         let topics: Vec<_> = match resource {
             Resource::Topic(id) => Vec::from_iter(after.topic_by_id(Uuid::from_bytes(*id))),
+            Resource::Group(_) => return,
             _ if self.has_same_election_defaults(before) => return,
             Resource::Broker(_) | Resource::Cluster => after.topics().collect(),
         };
@@ -83,9 +92,9 @@ impl Decision<'_> {
         defaults(before) == defaults(&self.image)
     }
 
-    fn check_override_bytes(&self, old: &Overrides, new: &Overrides) -> Outcome<()> {
+    fn check_override_bytes(&self, old: &Overrides, new_bytes: usize) -> Outcome<()> {
         let others = self.image.0.override_bytes - override_bytes(old);
-        if others + override_bytes(new) > MAX_OVERRIDE_BYTES {
+        if others + new_bytes > MAX_OVERRIDE_BYTES {
             let message = format!("All configs together may take {MAX_OVERRIDE_BYTES} bytes.");
             return Err(Refusal::new(PolicyViolation, message));
         }

@@ -150,6 +150,13 @@ impl Decision<'_> {
 
     fn grow(&mut self, request: NewPartitions) -> Outcome<()> {
         let topic = self.topic(&request.topic)?;
+        if names::is_internal(&topic.name) {
+            let message = format!(
+                "Topic '{}' cannot grow, since its coordinators would lose track of their state.",
+                topic.name
+            );
+            return Err(Refusal::new(InvalidTopicException, message));
+        }
         let present = topic.partitions.len();
         let added = usize::try_from(request.count).map_or(0, |count| count.saturating_sub(present));
         if added == 0 {

@@ -93,6 +93,7 @@ pub enum Resource {
     Topic([u8; 16]),
     Broker(i32),
     Cluster,
+    Group(String),
 }
 
 /// What a node has promised in Raft, and how much of its log it knows to be committed.

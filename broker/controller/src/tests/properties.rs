@@ -32,6 +32,19 @@ fn step() -> impl Strategy<Value = Step> {
             )
         }),
         (broker, value()).prop_map(|(resource, value)| set(resource, "log.retention.ms", value)),
+        (name(), value(), any::<bool>()).prop_map(|(name, value, clears)| {
+            let resource = ConfigResource::Group(name.to_owned());
+            match clears {
+                false => set(resource, "consumer.assignment.interval.ms", value),
+                true => Command::AlterConfigs {
+                    changes: vec![ConfigChange {
+                        resource,
+                        alteration: klamm_settings::Alteration::Replace(Overrides::new()),
+                    }],
+                    validate_only: false,
+                },
+            }
+        }),
         (1..3, 0..3_u128).prop_map(|(id, run)| Command::RegisterBroker(registration(id, run))),
         Just(Command::AllocateProducerIds),
     ];

@@ -77,3 +77,28 @@ fn an_override_must_fit_the_layers_below_it() {
     assert_eq!(check(Some("11")).unwrap_err().code, INVALID_CONFIG);
     assert_eq!(check(None).unwrap_err().code, INVALID_CONFIG);
 }
+
+#[test]
+fn a_groups_settings_stay_within_the_brokers_bounds() {
+    const SESSION: &str = "consumer.session.timeout.ms";
+    let set = |name, value: &str| edit(Scope::Group, &[], name, Set(value.into()));
+    let own = set(SESSION, "50000").unwrap();
+    for (name, value) in [
+        (SESSION, "44999"),
+        (SESSION, "60001"),
+        (SESSION, "soon"),
+        ("consumer.heartbeat.interval.ms", "15001"),
+        ("consumer.assignment.interval.ms", "15001"),
+        ("retention.ms", "1"),
+    ] {
+        assert_eq!(set(name, value).unwrap_err().code, INVALID_CONFIG, "{name}");
+    }
+    let session = |file| {
+        bare(&settings(file))
+            .group(&own)
+            .consumer_session_timeout_ms
+    };
+    assert_eq!(session(&[]), 50_000);
+    let lowered = [("group.consumer.max.session.timeout.ms", "46000")];
+    assert_eq!(session(&lowered), 46_000);
+}

@@ -3,7 +3,7 @@
 #![allow(clippy::disallowed_methods, reason = "the page is a real file")]
 
 use crate::definition::{Definition, Usage};
-use crate::{broker, topic, unused};
+use crate::{broker, group, topic, unused};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md");
 const REGENERATE: &str = "KLAMM_UPDATE_DOCS=1 cargo test -p klamm-settings manual";
@@ -15,6 +15,10 @@ change them while a node runs. `klamm check` says what becomes of each one that 
 const TOPICS: &str = "\
 A topic without a value of its own takes that of the first broker setting in the last column that is set. The first of
 those can be changed while the node runs, for one broker or for all.";
+
+const GROUPS: &str = "\
+A group can have these before it has members, and keeps them when it is deleted. Each must be within the bounds that the
+broker's `group.consumer.min.*` and `group.consumer.max.*` give.";
 
 fn code(text: &str) -> String {
     format!("`{text}`")
@@ -85,6 +89,12 @@ fn page() -> String {
             .collect();
         (!names.is_empty()).then(|| [group.why.to_owned(), names.join(", ")])
     });
+    let (group, unused_by_groups): (Vec<_>, Vec<_>) = group::definitions()
+        .filter(|each| !each.hidden)
+        .partition(|each| each.usage == Usage::Used);
+    let unused_by_groups: Vec<String> = (unused_by_groups.iter())
+        .map(|each| code(each.name))
+        .collect();
     let parts = [
         "# Settings",
         &format!("<!-- Written from the tables in broker/settings by: {REGENERATE} -->"),
@@ -102,6 +112,16 @@ fn page() -> String {
         &table(
             ["Setting", "Default", "Allowed", "Why", "Broker setting"],
             of_topics(false).map(topic),
+        ),
+        "## Groups",
+        GROUPS,
+        &table(
+            ["Setting", "Default", "Allowed", "Meaning", "Broker setting"],
+            group.into_iter().map(topic),
+        ),
+        &format!(
+            "Those of share and streams groups are stored and reported, and have no effect: {}.",
+            unused_by_groups.join(", ")
         ),
         "## Refused",
         "Ignoring these could be unsafe, so any other value stops the start.",

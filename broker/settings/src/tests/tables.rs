@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::definition::Definition;
-use crate::{IoBackend, broker, topic};
+use crate::{IoBackend, broker, group, topic};
 
 fn check_table(definitions: impl Iterator<Item = Definition>) {
     let mut names = BTreeSet::new();
@@ -26,6 +26,7 @@ fn check_table(definitions: impl Iterator<Item = Definition>) {
 fn each_setting_is_declared_once_with_a_text_and_a_valid_default() {
     check_table(broker::definitions());
     check_table(topic::definitions());
+    check_table(group::definitions());
 }
 
 #[test]

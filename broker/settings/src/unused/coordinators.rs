@@ -76,39 +76,15 @@ pub(super) const STREAMS_GROUPS: Group = Group { why: "Klamm has no streams grou
 ]};
 
 #[rustfmt::skip]
-pub(super) const CONSUMER_GROUPS: Group = Group { why: "Klamm has no consumer groups yet.", settings: &[
-    setting("group.consumer.assignment.interval.ms", Int, "1000").dynamic(),
+pub(super) const GROUP_ENGINE: Group = Group { why: "The group coordinator runs on the shards, follows new topics at once, and writes each turn's records uncompressed and without delay.", settings: &[
     setting("group.consumer.assignor.offload.enable", Boolean, "true").hidden(),
-    setting("group.consumer.assignors", List, "uniform,range"),
-    setting("group.consumer.heartbeat.interval.ms", Int, "5000"),
-    setting("group.consumer.max.assignment.interval.ms", Int, "15000"),
-    setting("group.consumer.max.heartbeat.interval.ms", Int, "15000"),
-    setting("group.consumer.max.session.timeout.ms", Int, "60000"),
-    setting("group.consumer.max.size", Int, "2147483647"),
-    setting("group.consumer.migration.policy", Text, "bidirectional"),
-    setting("group.consumer.min.assignment.interval.ms", Int, "0"),
-    setting("group.consumer.min.heartbeat.interval.ms", Int, "5000"),
-    setting("group.consumer.min.session.timeout.ms", Int, "45000"),
     setting("group.consumer.regex.refresh.interval.ms", Int, "600000").hidden(),
-    setting("group.consumer.session.timeout.ms", Int, "45000"),
     setting("group.coordinator.append.linger.ms", Int, "-1"),
     setting("group.coordinator.background.threads", Int, "2"),
     setting("group.coordinator.cached.buffer.max.bytes", Int, "1048588").dynamic(),
-    setting("group.coordinator.rebalance.protocols", List, "classic,consumer,streams"),
     setting("group.coordinator.threads", Int, "4"),
-    setting("group.initial.rebalance.delay.ms", Int, "3000"),
-    setting("group.max.session.timeout.ms", Int, "1800000"),
-    setting("group.max.size", Int, "2147483647"),
-    setting("group.min.session.timeout.ms", Int, "6000"),
-    setting("offset.metadata.max.bytes", Int, "4096"),
-    setting("offsets.commit.timeout.ms", Int, "5000"),
     setting("offsets.load.buffer.size", Int, "5242880"),
-    setting("offsets.retention.check.interval.ms", Long, "600000"),
-    setting("offsets.retention.minutes", Int, "10080"),
     setting("offsets.topic.compression.codec", Int, "0"),
-    setting("offsets.topic.num.partitions", Int, "50"),
-    setting("offsets.topic.replication.factor", Short, "1"),
-    setting("offsets.topic.segment.bytes", Int, "104857600"),
 ]};
 
 #[rustfmt::skip]

@@ -59,13 +59,9 @@ pub(super) const TIERED_STORAGE: Group = Group { why: "Klamm has no tiered stora
 ]};
 
 #[rustfmt::skip]
-pub(super) const COMPACTION: Group = Group { why: "Klamm does not compact yet.", settings: &[
-    setting("log.cleaner.backoff.ms", Long, "15000").dynamic(),
-    setting("log.cleaner.dedupe.buffer.size", Long, "134217728").dynamic(),
-    setting("log.cleaner.enable", Boolean, "true"),
+pub(super) const COMPACTION: Group = Group { why: "Each shard compacts its own partitions, and sizes its buffers itself.", settings: &[
     setting("log.cleaner.io.buffer.load.factor", Double, "0.9").dynamic(),
     setting("log.cleaner.io.buffer.size", Int, "524288").dynamic(),
-    setting("log.cleaner.io.max.bytes.per.second", Double, "1.7976931348623157E308").dynamic(),
     setting("log.cleaner.threads", Int, "1").dynamic(),
 ]};
 

@@ -29,7 +29,7 @@ pub(crate) const IGNORED: &[Group] = &[
     features::COMPACTION,
     features::TIERED_STORAGE,
     coordinators::TRANSACTIONS,
-    coordinators::CONSUMER_GROUPS,
+    coordinators::GROUP_ENGINE,
     coordinators::STREAMS_GROUPS,
     coordinators::SHARE_GROUPS,
     security::QUOTAS,

@@ -9,6 +9,7 @@ use crate::replication::wire::Standing;
 #[derive(Clone, Debug, Default)]
 struct Model {
     start: usize,
+    purged_offset: i64,
     /// Each record's epoch, the deleted ones too.
     records: Vec<i32>,
     /// The epoch in which it leads.
@@ -22,6 +23,10 @@ impl History for Model {
 
     fn end_offset(&self) -> i64 {
         self.records.len() as i64
+    }
+
+    fn purged_offset(&self) -> i64 {
+        self.purged_offset
     }
 
     fn end_of_epoch(&self, epoch: i32) -> Option<(i32, i64)> {
@@ -40,6 +45,7 @@ impl Model {
             start_offset: self.start_offset(),
             end_offset: self.end_offset(),
             wanted_offset: self.end_offset(),
+            purged_offset: self.purged_offset,
             last_epoch: self.records[self.start..].last().copied(),
             is_damaged: false,
         }
@@ -122,6 +128,7 @@ fn a_follower_keeps_exactly_what_it_shares_with_the_leader() {
 fn a_damaged_log_starts_over_whatever_it_claims() {
     let leader = Model {
         start: 0,
+        purged_offset: 0,
         records: vec![1, 1],
         leading: Some(2),
     };
@@ -150,5 +157,27 @@ fn a_later_epoch_counts_in_an_election_only_if_it_continues_the_last_leaders_log
             ..Model::default()
         };
         assert_eq!(electable_end(&log, own, last_leaders), expected);
+    }
+}
+
+#[test]
+fn a_follower_that_could_miss_a_tombstone_starts_over() {
+    let log = |records, purged_offset| Model {
+        purged_offset,
+        records: vec![1; records],
+        ..Model::default()
+    };
+    for (records, own, leaders, verdict) in [
+        (4, 0, 5, Verdict::StartOver),
+        (0, 0, 5, Verdict::StartOver),
+        (5, 0, 5, Verdict::Agrees),
+        // A copy goes on under the purged offset that it began with, and under no other.
+        (4, 5, 5, Verdict::Agrees),
+        (4, 5, 6, Verdict::StartOver),
+        (4, 5, 3, Verdict::StartOver),
+        (6, 5, 3, Verdict::Agrees),
+    ] {
+        let (leader, follower) = (log(9, leaders), log(records, own));
+        assert_eq!(judge(&leader, follower.standing(), false), verdict);
     }
 }

@@ -1,5 +1,6 @@
 use bytes::BytesMut;
 use klamm_controller::PartitionId;
+use klamm_storage::Origin;
 use proptest::prelude::*;
 use uuid::Uuid;
 
@@ -34,7 +35,7 @@ proptest! {
     fn messages_survive_the_wire(stream: u64, topic: u128, epoch in 0..i32::MAX, offsets in [0..i64::MAX, 0..i64::MAX, 0..i64::MAX], flag: bool) {
         let [offset, start_offset, end_offset] = offsets;
         let last_epoch = flag.then_some(epoch / 2);
-        let standing = Standing { start_offset, end_offset, wanted_offset: offset, last_epoch, is_damaged: !flag };
+        let standing = Standing { start_offset, end_offset, wanted_offset: offset, purged_offset: offset / 2, last_epoch, is_damaged: !flag };
         let partition = PartitionId::new(Uuid::from_u128(topic), epoch / 3);
         let upward = [
             ToLeader::Pulse,
@@ -45,13 +46,15 @@ proptest! {
             ToLeader::Leave { stream, is_deposed: flag },
         ];
         check(&upward, ToLeader::encode, ToLeader::decode);
+        let mut origin = Origin::at(start_offset);
+        (origin.epoch_before, origin.purged_offset) = (last_epoch, offset);
         let downward = [
             ToFollower::Pulse,
             ToFollower::Welcome { shards: epoch as u16 },
-            ToFollower::Marks { stream, high_watermark: offset, start_offset },
+            ToFollower::Marks { stream, high_watermark: offset, start_offset, replicated_offset: end_offset },
             ToFollower::Records { stream, high_watermark: offset, length: epoch as usize },
             ToFollower::Diverged { stream, epoch, end_offset },
-            ToFollower::StartOver { stream, start_offset, end_offset, epoch_before: Some(epoch), producers: topic.to_be_bytes().into() },
+            ToFollower::StartOver { stream, end_offset, origin: Box::new(origin) },
         ];
         check(&downward, ToFollower::encode, ToFollower::decode);
     }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use klamm_storage::{Log, StorageError};
+use klamm_storage::{Log, Origin, StorageError};
 
 use super::Partition;
 use super::role::Role;
@@ -12,9 +12,7 @@ pub enum Cut {
     At(i64),
     /// Empties the log. It then asks for `wanted_offset`.
     All {
-        start_offset: i64,
-        epoch_before: Option<i32>,
-        producers: Vec<u8>,
+        origin: Origin,
         wanted_offset: i64,
     },
 }
@@ -25,17 +23,21 @@ impl Partition {
         self.change_role(shard, Role::Cutting);
         let (partition, shard, log) = (Rc::clone(self), Rc::clone(shard), log.clone());
         shard.core.clone().spawn(async move {
-            let result = partition.cut_log(&log, &cut).await;
+            let wanted_offset = match cut {
+                Cut::All { wanted_offset, .. } => Some(wanted_offset),
+                Cut::At(_) => None,
+            };
+            let result = partition.cut_log(&log, cut).await;
             partition.role.replace(Role::Idle);
             let assignment = partition.assignment.borrow().clone();
             if let Some(same) = assignment.filter(|it| Some(it.leader_epoch) == epoch) {
                 partition.open(&shard, &log, same.leader, same.leader_epoch);
-                match (result, cut) {
+                match (result, wanted_offset) {
                     (Err(_), _) => partition.rest(&shard, &log),
-                    (Ok(()), Cut::All { wanted_offset, .. }) => {
+                    (Ok(()), Some(wanted_offset)) => {
                         partition.with_follower(|it| it.wanted_offset = wanted_offset);
                     }
-                    (Ok(()), Cut::At(_)) => {}
+                    (Ok(()), None) => {}
                 }
             }
             partition.assume_role(&shard);
@@ -44,10 +46,10 @@ impl Partition {
         });
     }
 
-    async fn cut_log(&self, log: &Log, cut: &Cut) -> Result<(), StorageError> {
+    async fn cut_log(&self, log: &Log, cut: Cut) -> Result<(), StorageError> {
         let _turn = self.maintenance.take().await;
         let (name, end_offset) = (self.name(), log.end_offset());
-        let result = match *cut {
+        let result = match cut {
             Cut::At(offset) if offset < self.high_watermark.get() => {
                 tracing::warn!(
                     "cutting {name} from offset {end_offset} to {offset}, below its high watermark, after an unclean election"
@@ -60,16 +62,12 @@ impl Partition {
                 );
                 log.truncate_to(offset).await
             }
-            Cut::All {
-                start_offset,
-                epoch_before,
-                ref producers,
-                ..
-            } => {
+            Cut::All { origin, .. } => {
+                let start_offset = origin.start_offset;
                 tracing::info!(
                     "copying {name} afresh from offset {start_offset}; it ended at {end_offset}"
                 );
-                let result = log.reset(start_offset, epoch_before, Some(producers)).await;
+                let result = log.reset(origin).await;
                 if result.is_ok() {
                     self.is_failure_reported.set(false);
                 }

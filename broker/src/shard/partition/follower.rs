@@ -147,6 +147,7 @@ impl Partition {
                 start_offset,
                 end_offset,
                 wanted_offset: end_offset.max(follower.wanted_offset),
+                purged_offset: log.purged_offset(),
                 last_epoch: log.last_epoch().filter(|_| start_offset < end_offset),
                 is_damaged: follower.is_damaged || log.is_repaired(),
             },
@@ -194,8 +195,10 @@ impl Partition {
             ToFollower::Marks {
                 high_watermark,
                 start_offset,
+                replicated_offset,
                 ..
             } if !is_damaged => {
+                self.replicated_offset.set(replicated_offset);
                 self.note_marks(shard, log, high_watermark, start_offset);
             }
             ToFollower::Diverged {
@@ -205,11 +208,7 @@ impl Partition {
                 _ => self.rest(shard, log),
             },
             ToFollower::StartOver {
-                start_offset,
-                end_offset,
-                epoch_before,
-                producers,
-                ..
+                end_offset, origin, ..
             } => {
                 // An election counts damaged logs too, so the leader is this short only by choice.
                 if end_offset < self.high_watermark.get() {
@@ -223,10 +222,8 @@ impl Partition {
                     shard,
                     log,
                     Cut::All {
-                        start_offset,
-                        epoch_before,
-                        producers,
-                        wanted_offset: start_offset,
+                        wanted_offset: origin.start_offset,
+                        origin: *origin,
                     },
                 );
             }
@@ -248,14 +245,13 @@ impl Partition {
         if let Some(first) = Header::parse(batches).filter(around)
             && log.start_offset() == wanted_offset
         {
-            let start_offset = first.base_offset;
+            let mut origin = log.origin();
+            (origin.start_offset, origin.epoch_before) = (first.base_offset, None);
             return self.cut(
                 shard,
                 log,
                 Cut::All {
-                    start_offset,
-                    epoch_before: None,
-                    producers: log.producers_before_start(),
+                    origin,
                     wanted_offset,
                 },
             );

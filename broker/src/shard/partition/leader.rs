@@ -18,6 +18,8 @@ use crate::shard::{Acks, Shard};
 
 pub struct Leader {
     pub epoch: i32,
+    /// Since this epoch the replica has had no other role.
+    pub first_epoch: i32,
     pub isr: Isr,
     pub outlets: Outlets,
     /// It has no lease and its followers have left, so another broker probably leads.
@@ -36,6 +38,10 @@ impl Partition {
                 log.begin_epoch(assignment.leader_epoch);
                 let leader = Leader {
                     epoch: assignment.leader_epoch,
+                    first_epoch: match &*role {
+                        Role::Leader(leader) => leader.first_epoch,
+                        _ => assignment.leader_epoch,
+                    },
                     isr: Isr::new(assignment, log.end_offset(), shard.core.now()),
                     outlets: Outlets::new(assignment.replicas.len() - 1),
                     is_abandoned: false,
@@ -130,6 +136,10 @@ impl Partition {
         waiter: Waiter,
     ) {
         self.waiters.borrow_mut().add(goal, waiter);
+        self.announce_append(shard);
+    }
+
+    pub(super) fn announce_append(self: &Rc<Self>, shard: &Shard) {
         if let Role::Leader(leader) = &mut *self.role.borrow_mut()
             && leader.isr.has_followers()
         {

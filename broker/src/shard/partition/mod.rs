@@ -3,11 +3,13 @@
 //! The high watermark is the one line for showing records and for acknowledging `acks=all`. With a
 //! single replica it follows the log's durable offset.
 
+mod compaction;
 mod cuts;
 mod follower;
 mod leader;
 mod role;
 mod streams;
+mod tenure;
 mod waiters;
 
 use std::cell::{Cell, RefCell};
@@ -23,6 +25,7 @@ use klamm_storage::Log;
 
 use self::role::Role;
 pub use self::streams::Answer;
+pub use self::tenure::{Standing, Tenure};
 use self::waiters::Waiters;
 pub(super) use self::waiters::{Goal, Waiter};
 use super::Shard;
@@ -42,6 +45,8 @@ pub struct Partition {
     role: RefCell<Role>,
     only_compacted: Cell<bool>,
     high_watermark: Cell<i64>,
+    /// Every replica had the records below this when the leader's cleaner last looked.
+    replicated_offset: Cell<i64>,
     waiters: RefCell<Waiters>,
     pub watches: WatchList,
     /// Held while the log's start moves or its end is cut.
@@ -75,6 +80,7 @@ impl Partition {
             assignment: RefCell::new(None),
             role: RefCell::new(Role::Idle),
             only_compacted: Cell::new(false),
+            replicated_offset: Cell::new(0),
             waiters: RefCell::default(),
             watches: WatchList::default(),
             maintenance: Turn::default(),

@@ -25,6 +25,7 @@ struct Outlet {
     next_offset: i64,
     told_high_watermark: i64,
     told_start_offset: i64,
+    told_replicated_offset: i64,
     /// Whether the link has it on a list, or is reading for it.
     has_posted_records: bool,
     has_posted_marks: bool,
@@ -50,12 +51,19 @@ impl Outlet {
         }
     }
 
-    fn marks(&mut self, high_watermark: i64, start_offset: i64) -> ToFollower {
+    fn marks(
+        &mut self,
+        high_watermark: i64,
+        start_offset: i64,
+        replicated_offset: i64,
+    ) -> ToFollower {
+        self.told_replicated_offset = replicated_offset;
         (self.told_high_watermark, self.told_start_offset) = (high_watermark, start_offset);
         ToFollower::Marks {
             stream: self.stream,
             high_watermark,
             start_offset,
+            replicated_offset,
         }
     }
 }
@@ -94,10 +102,8 @@ impl Leader {
 fn start_over(stream: u64, log: &Log) -> ToFollower {
     ToFollower::StartOver {
         stream,
-        start_offset: log.start_offset(),
         end_offset: log.end_offset(),
-        epoch_before: log.epoch_before_start(),
-        producers: log.producers_before_start(),
+        origin: Box::new(log.origin()),
     }
 }
 
@@ -158,13 +164,18 @@ impl Partition {
                         next_offset: standing.wanted_offset,
                         told_high_watermark: 0,
                         told_start_offset: 0,
+                        told_replicated_offset: 0,
                         has_posted_records: false,
                         has_posted_marks: false,
                     });
                     if outlet.next_offset < extent.end_offset {
                         outlet.post_records();
                     }
-                    Answer::Opened(outlet.marks(extent.high_watermark, extent.start_offset))
+                    Answer::Opened(outlet.marks(
+                        extent.high_watermark,
+                        extent.start_offset,
+                        self.replicated_offset.get(),
+                    ))
                 }
             })
         });
@@ -227,8 +238,9 @@ impl Partition {
             let (_, outlet) = leader.outlets.find(stream)?;
             outlet.has_posted_marks = false;
             let marks = (self.high_watermark.get(), log.start_offset());
-            let is_news = marks != (outlet.told_high_watermark, outlet.told_start_offset);
-            is_news.then(|| outlet.marks(marks.0, marks.1))
+            let is_news = marks != (outlet.told_high_watermark, outlet.told_start_offset)
+                || self.replicated_offset.get() != outlet.told_replicated_offset;
+            is_news.then(|| outlet.marks(marks.0, marks.1, self.replicated_offset.get()))
         })
     }
 

@@ -3,6 +3,7 @@
 
 mod bombs;
 mod cluster;
+mod coordinator;
 mod frames;
 mod memory;
 mod samples;

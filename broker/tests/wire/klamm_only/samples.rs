@@ -6,6 +6,7 @@ use crate::batches::Codec;
 use crate::client::{decode, encode};
 use crate::coverage::COVERED;
 use crate::describe_configs::TOPIC;
+use crate::groups::*;
 use crate::incremental_alter_configs::SET;
 use crate::prelude::*;
 use crate::*;
@@ -24,6 +25,7 @@ type CheckResponse = fn(Bytes, i16);
 
 pub fn all(client: &mut Client) -> Vec<Sample> {
     let topic = client.create_topic("t", 2, &[]);
+    client.group("g");
     let node = client.node_id();
     let mut samples = Vec::new();
     for api in COVERED {
@@ -49,6 +51,7 @@ fn exchange(key: ApiKey, version: i16, topic: &Topic, node: BrokerId) -> (Vec<u8
         })
     }
     let (name, setting, value) = (topic.name.as_str(), "segment.ms", "7200000");
+    let group = GroupId(text("g"));
     match key {
         ApiKey::Produce => bytes(
             version,
@@ -67,6 +70,32 @@ fn exchange(key: ApiKey, version: i16, topic: &Topic, node: BrokerId) -> (Vec<u8
             metadata::request(&[name]).with_allow_auto_topic_creation(version < 4),
         ),
         ApiKey::FindCoordinator => bytes(version, find_coordinator::request(version, 0)),
+        ApiKey::OffsetCommit => bytes(version, offset_commit::request(&group, topic, &[(0, 1)])),
+        ApiKey::OffsetFetch => bytes(
+            version,
+            offset_fetch::request(version, &group, Some((topic, &[0]))),
+        ),
+        ApiKey::OffsetDelete => bytes(version, offset_delete::request(&group, topic, 0)),
+        // A member that is not known is answered at once.
+        ApiKey::JoinGroup => bytes(
+            version,
+            join_group::request(&group).with_member_id(text("m")),
+        ),
+        ApiKey::SyncGroup => bytes(
+            version,
+            sync_group::request(&group, &[(text("m"), "bytes")]),
+        ),
+        ApiKey::Heartbeat => bytes(version, HeartbeatRequest::default().with_group_id(group)),
+        ApiKey::LeaveGroup => bytes(version, leave_group::request(version, &group, "m")),
+        ApiKey::DescribeGroups => bytes(version, describe_groups::request(&[&group])),
+        ApiKey::ListGroups => bytes(version, ListGroupsRequest::default()),
+        ApiKey::DeleteGroups => bytes(version, delete_groups::request(&[&group])),
+        ApiKey::ConsumerGroupHeartbeat => {
+            bytes(version, crate::consumer_groups::joining(&group, "m", topic))
+        }
+        ApiKey::ConsumerGroupDescribe => {
+            bytes(version, crate::consumer_groups::describe::request(&group))
+        }
         ApiKey::ApiVersions => bytes(version, api_versions::request()),
         // Only validated, as a mutated count may well ask for thousands of partitions.
         ApiKey::CreateTopics => {

@@ -17,7 +17,7 @@ use crate::node::Cluster;
 use crate::verdict::{Finding, Halt, Step, require};
 
 const RECEIVE_BYTES: usize = 16 << 10;
-const PATIENCE: Duration = Duration::from_millis(1500);
+pub const PATIENCE: Duration = Duration::from_millis(1500);
 
 pub struct Client {
     pub core: Core,

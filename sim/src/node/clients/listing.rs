@@ -89,9 +89,12 @@ impl Client {
                 .then_some(id.0)
         };
         let mut topics = BTreeMap::new();
-        for topic in &response.topics {
+        for topic in response.topics.iter().filter(|topic| !topic.is_internal) {
             assess(&self.cluster, "Metadata", topic.error_code)?;
             let name = topic.name.clone().unwrap_or_default();
+            if name.as_str() == super::keyed::TOPIC {
+                continue;
+            }
             let mut partitions = vec![ListedPartition::default(); topic.partitions.len()];
             for partition in &topic.partitions {
                 partitions[partition.partition_index as usize] = ListedPartition {

@@ -7,6 +7,8 @@ mod admin;
 mod audit;
 mod connection;
 mod consumer;
+mod groups;
+mod keyed;
 mod listing;
 mod operator;
 mod producer;
@@ -50,6 +52,7 @@ pub struct Clients {
     machine: Machine,
     random: Random,
     allowances: Vec<Rc<Allowance>>,
+    groups: groups::SharedLedger,
 }
 
 impl Clients {
@@ -60,6 +63,7 @@ impl Clients {
             machine: simulation.machine("clients"),
             random: random.fork(),
             allowances: Vec::new(),
+            groups: Rc::default(),
         };
         clients.add("admin", Admin::default());
         if cluster.is_replicated() {
@@ -73,13 +77,23 @@ impl Clients {
         for number in 0..random.between(0..=2) {
             clients.add(&format!("consumer{number}"), Consumer::new(&random));
         }
+        if cluster.mix.compacts && !cluster.mix.elects_uncleanly {
+            clients.add("keyed", keyed::Keyed::default());
+        }
+        if cluster.mix.has_groups {
+            clients.start_groups();
+        }
         clients
     }
 
-    fn add(&mut self, name: &str, role: impl Role + 'static) {
+    fn new_allowance(&mut self) -> Rc<Allowance> {
         let allowance = Rc::new(Allowance::default());
         self.allowances.push(Rc::clone(&allowance));
-        let client = self.client();
+        allowance
+    }
+
+    fn add(&mut self, name: &str, role: impl Role + 'static) {
+        let (allowance, client) = (self.new_allowance(), self.client());
         (self.machine).start(name, async move |core| {
             work(client(core), role, &allowance).await
         });
@@ -108,6 +122,9 @@ impl Clients {
 
     /// Checks the metadata of a healed cluster, reads all of its logs, and judges the history.
     pub fn audit(&self, simulation: &Simulation) -> Checked<FinalLogs> {
+        if self.cluster.mix.has_groups {
+            self.audit_groups(simulation)?;
+        }
         let (client, judge) = (self.client(), &self.cluster.judge);
         let task = self.machine.start("audit", async |core| {
             let mut client = client(core);
@@ -161,6 +178,8 @@ fn assess(cluster: &Cluster, what: &str, code: i16) -> Step {
         | ErrorCode::LeaderNotAvailable
         | ErrorCode::NotController
         | ErrorCode::CoordinatorLoadInProgress
+        | ErrorCode::CoordinatorNotAvailable
+        | ErrorCode::NotCoordinator
         | ErrorCode::RequestTimedOut => true,
         ErrorCode::NotEnoughReplicas
         | ErrorCode::NotEnoughReplicasAfterAppend

@@ -107,7 +107,7 @@ impl Role for Producer {
     }
 }
 
-async fn identify(client: &mut Client) -> Step<(i64, i16)> {
+pub async fn identify(client: &mut Client) -> Step<(i64, i16)> {
     let request = InitProducerIdRequest::default().with_transactional_id(None);
     let response = client.ask(0, &request).await?;
     assess(&client.cluster, "InitProducerId", response.error_code)?;

@@ -1,8 +1,10 @@
 //! Clusters of real processes, whose nodes are killed, stopped and wiped.
 
 mod command;
+mod compaction;
 mod damage;
 mod divergence;
+mod groups;
 mod listings;
 mod mistakes;
 mod nodes;

@@ -1,0 +1,157 @@
+//! Commits of offsets, and fetches that check them.
+
+use std::rc::Rc;
+
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
+use kafka_protocol::messages::{
+    IncrementalAlterConfigsRequest, OffsetCommitRequest, OffsetFetchRequest, TopicName,
+};
+use klamm_protocol::ErrorCode;
+
+use super::super::audit::TOPIC_RESOURCE;
+use super::super::connection::Client;
+use super::super::{Role, assess};
+use super::{
+    LONERS_GROUP, MEMBERS_GROUP, OFFSETS_TOPIC, SharedLedger, group_id, shared_partitions,
+};
+use crate::node::history::PartitionId;
+use crate::verdict::Step;
+
+const FIRST_COMMIT_VERSION_WITH_EPOCHS: i16 = 9;
+const FIRST_FETCH_VERSION_WITH_IDS: i16 = 10;
+
+/// Commits from outside any group, and checks the offsets of both groups.
+pub struct Committer(SharedLedger);
+
+impl Committer {
+    pub fn new(ledger: &SharedLedger) -> Self {
+        Self(Rc::clone(ledger))
+    }
+}
+
+impl Role for Committer {
+    async fn step(&mut self, client: &mut Client) -> Step {
+        if client.random.one_in(3) {
+            let group = client.random.pick(&[LONERS_GROUP, MEMBERS_GROUP]);
+            return check_group(client, &self.0, group).await;
+        }
+        client.find_coordinator(LONERS_GROUP).await?;
+        if client.random.one_in(10) {
+            return hasten_compaction(client).await;
+        }
+        let partitions = shared_partitions(&client.cluster);
+        commit(client, &self.0, (LONERS_GROUP, "", -1), partitions).await
+    }
+}
+
+/// Has the offsets topic roll often, so that coordinators load compacted logs.
+async fn hasten_compaction(client: &mut Client) -> Step {
+    let configs = [("segment.ms", "5"), ("min.cleanable.dirty.ratio", "0")].map(|(name, value)| {
+        (AlterableConfig::default().with_name(name.into())).with_value(Some(value.into()))
+    });
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(TOPIC_RESOURCE)
+        .with_resource_name(OFFSETS_TOPIC.into())
+        .with_configs(configs.into());
+    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+    let code = client.ask(0, &request).await?.responses[0].error_code;
+    assess(&client.cluster, "IncrementalAlterConfigs", code)
+}
+
+/// Commits some of the partitions at the client's home, as a group's member at an epoch.
+pub async fn commit(
+    client: &mut Client,
+    ledger: &SharedLedger,
+    (group, member_id, epoch): (&'static str, &str, i32),
+    mut partitions: Vec<PartitionId>,
+) -> Step {
+    let cluster = Rc::clone(&client.cluster);
+    partitions.retain(|it| {
+        cluster.history.borrow().topics.contains_key(&it.0) && !client.random.one_in(3)
+    });
+    let keys = Vec::from_iter(partitions.iter().map(|partition| (group, *partition)));
+    let offset = ledger.borrow_mut().begin_commit(keys.clone());
+    let topics = partitions.chunk_by(|one, next| one.0 == next.0).map(|run| {
+        let committed = run.iter().map(|(_, index)| {
+            (OffsetCommitRequestPartition::default().with_partition_index(*index))
+                .with_committed_offset(offset as i64)
+        });
+        let name = cluster.history.borrow().topics[&run[0].0].name.clone();
+        (OffsetCommitRequestTopic::default().with_name(TopicName(name.into())))
+            .with_topic_id(run[0].0)
+            .with_partitions(committed.collect())
+    });
+    let request = (OffsetCommitRequest::default().with_group_id(group_id(group)))
+        .with_member_id(member_id.to_owned().into())
+        .with_generation_id_or_member_epoch(epoch)
+        .with_topics(topics.collect());
+    let least_version = if epoch < 0 {
+        0
+    } else {
+        FIRST_COMMIT_VERSION_WITH_EPOCHS
+    };
+    let response = client.ask(least_version, &request).await?;
+    let answers = response.topics.iter().flat_map(|topic| &topic.partitions);
+    for (key, answer) in keys.into_iter().zip(answers) {
+        match ErrorCode::try_from_code(answer.error_code) {
+            None => {
+                client.count("offsets committed");
+                ledger.borrow_mut().acknowledge(offset, key);
+            }
+            Some(ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopicId) => {}
+            Some(
+                ErrorCode::StaleMemberEpoch
+                | ErrorCode::IllegalGeneration
+                | ErrorCode::UnknownMemberId
+                | ErrorCode::RebalanceInProgress
+                | ErrorCode::GroupIdNotFound,
+            ) if epoch >= 0 => {
+                client.count("commits fenced");
+                ledger.borrow_mut().refuse(offset);
+            }
+            Some(_) => assess(&cluster, "OffsetCommit", answer.error_code)?,
+        }
+    }
+    Ok(())
+}
+
+pub async fn audit(client: &mut Client, ledger: &SharedLedger) -> Step {
+    check_group(client, ledger, MEMBERS_GROUP).await?;
+    check_group(client, ledger, LONERS_GROUP).await
+}
+
+async fn check_group(client: &mut Client, ledger: &SharedLedger, group: &'static str) -> Step {
+    client.find_coordinator(group).await?;
+    let asked = OffsetFetchRequestGroup::default().with_group_id(group_id(group));
+    let request = OffsetFetchRequest::default().with_groups(vec![asked.with_topics(None)]);
+    let (before, floors) = (client.cluster.moment(), ledger.borrow().floors.clone());
+    let response = &client
+        .ask(FIRST_FETCH_VERSION_WITH_IDS, &request)
+        .await?
+        .groups[0];
+    assess(&client.cluster, "OffsetFetch", response.error_code)?;
+    if !client.can_trust_home(group, &before) {
+        return Ok(());
+    }
+    for (id, index) in shared_partitions(&client.cluster) {
+        let topics = response.topics.iter().filter(|topic| topic.topic_id == id);
+        let mut fetched = topics.flat_map(|topic| &topic.partitions);
+        let fetched = fetched.find(|partition| partition.partition_index == index);
+        let (key, offset) = (
+            (group, (id, index)),
+            fetched.map_or(-1, |it| it.committed_offset),
+        );
+        (ledger.borrow()).check_fetched(key, floors.get(&key).copied(), offset)?;
+        client
+            .cluster
+            .judge
+            .add("offsets checked", (offset >= 0).into());
+    }
+    Ok(())
+}

@@ -13,6 +13,7 @@ use crate::error::{Result, StorageError};
 use crate::journal::Entry;
 use crate::names::FileKind;
 use crate::origin::Origin;
+use crate::producers::Producers;
 use crate::recovery::tidy;
 use crate::segment::{Segment, Summary};
 

@@ -238,8 +238,7 @@ impl GroupCoordinator {
         if advance.is_starved {
             return Err(NoRoom.into());
         }
-        let group = self.consumer(id);
-        let member = &group.roster.members[member_id];
+        let member = &self.consumer(id).roster.members[member_id];
         // A member that has lost track, after a failed request, sends every field.
         let is_full = request.rebalance_timeout_ms != UNCHANGED
             && has_subscription(request)
@@ -251,15 +250,8 @@ impl GroupCoordinator {
             });
             Assignment::default().with_topic_partitions(topics.collect())
         });
-
-        let mut interval_ms =
-            (turn.world.catalog.group_settings(id)).consumer_heartbeat_interval_ms;
-        let waits = group.keeps_waiting(member);
-        // A member that is told its partitions answers at once anyway.
-        if waits || assignment.is_none() {
-            let now = turn.world.wall_clock_ms;
-            interval_ms = group.roster.heartbeat_interval_ms(interval_ms, waits, now);
-        }
+        // A shorter one would move partitions sooner, but librdkafka takes it as its timeout too.
+        let interval_ms = (turn.world.catalog.group_settings(id)).consumer_heartbeat_interval_ms;
         Ok(Response::default()
             .with_member_id(Some(text(member_id)))
             .with_member_epoch(member.progress.epoch)

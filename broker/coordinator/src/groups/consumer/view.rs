@@ -8,7 +8,7 @@ use kafka_protocol::messages::{GroupId, OffsetCommitRequest};
 use klamm_protocol::ErrorCode;
 
 use super::embedded::PROTOCOL_TYPE;
-use super::member::{Member, Profile, Stage, find_grant};
+use super::member::{Member, Profile, find_grant};
 use super::{ConsumerGroup, Refusal, assignors};
 use crate::Catalog;
 use crate::groups::group::{Listing, Subscription};
@@ -88,13 +88,6 @@ impl ConsumerGroup {
         let epochs = self.roster.epochs;
         let mut members = self.roster.members.values();
         !epochs.is_target_stale() && members.all(|it| it.progress.has_reached(epochs.target))
-    }
-
-    /// Whether the member can expect more than it has, as soon as the group has done its part.
-    pub(super) fn keeps_waiting(&self, member: &Member) -> bool {
-        member.progress.stage == Stage::Waiting
-            || self.roster.epochs.is_target_stale()
-            || self.lacks_topics_of(&member.profile)
     }
 
     fn lacks_topics_of(&self, profile: &Profile) -> bool {

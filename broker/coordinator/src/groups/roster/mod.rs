@@ -15,11 +15,6 @@ pub use topic_log::TopicLog;
 
 use crate::Map;
 
-/// The shortest interval that members are told to send heartbeats at.
-const HURRIED_INTERVAL_MS: u64 = 200;
-/// A group so large that it would send more is hurried less.
-const MAX_HURRIED_HEARTBEATS_PER_SECOND: u64 = 2_500;
-
 #[derive(Debug)]
 pub struct Roster<Member> {
     pub epochs: Epochs,
@@ -77,19 +72,5 @@ impl<Member> Default for Roster<Member> {
 impl<Member> Roster<Member> {
     pub fn target_of(&self, member_id: &str) -> &[Partition] {
         self.targets.get(member_id).map_or(&[], Vec::as_slice)
-    }
-
-    /// When a member should be heard from next.
-    ///
-    /// Members learn of a change only by asking, and a partition that moves waits for two of them
-    /// to ask. So one that waits asks again soon. Changes come in bursts, so after an assignment
-    /// the others do too, at intervals that double until they reach the usual one.
-    pub fn heartbeat_interval_ms(&self, usual_ms: i32, waits: bool, wall_clock_ms: i64) -> i32 {
-        let spread_ms = self.members.len() as u64 * 1_000 / MAX_HURRIED_HEARTBEATS_PER_SECOND;
-        let mut interval_ms = HURRIED_INTERVAL_MS.max(spread_ms);
-        if !waits {
-            interval_ms = interval_ms.max(self.epochs.target_age_ms(wall_clock_ms));
-        }
-        usual_ms.min(interval_ms.try_into().unwrap_or(i32::MAX))
     }
 }

@@ -10,7 +10,8 @@ use crate::groups::{Settings, text};
 fn a_bad_join_is_refused_and_creates_nothing() {
     let host = &mut host();
     let long = || text(&"x".repeat(32_768));
-    let changes: [(&dyn Fn(&mut Member), _); 8] = [
+    type Change<'a> = &'a dyn Fn(&mut Member);
+    let changes: [(Change, _); 8] = [
         (&|it| it.request.group_id = text("").into(), InvalidGroupId),
         (&|it| it.request.group_id = long().into(), InvalidGroupId),
         (

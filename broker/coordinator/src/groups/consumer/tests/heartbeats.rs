@@ -97,18 +97,11 @@ fn members_that_join_within_the_interval_share_one_assignment() {
 }
 
 #[test]
-fn heartbeats_are_hurried_only_around_a_change() {
+fn members_are_told_the_groups_interval_even_while_they_wait() {
     let host = &mut host();
-    assert_eq!(send(host, joining("one")).heartbeat_interval_ms, 5_000);
-    let intervals = [(); 8].map(|()| {
-        let interval_ms = send(host, beat("one", 2)).heartbeat_interval_ms;
-        host.pass(interval_ms as u64);
-        interval_ms
-    });
-    assert_eq!(intervals, [200, 200, 400, 800, 1_600, 3_200, 5_000, 5_000]);
-    assert_eq!(send(host, joining("two")).heartbeat_interval_ms, 200);
-    host.pass(10_000);
-    assert_eq!(send(host, beat("two", 3)).heartbeat_interval_ms, 200);
+    for request in [joining("one"), joining("two"), beat("two", 3)] {
+        assert_eq!(send(host, request).heartbeat_interval_ms, 5_000);
+    }
 }
 
 #[test]

@@ -29,7 +29,7 @@ def test_group_changes_protocol_and_kafka_decodes_its_records(start_broker, java
     for key, value in re.findall(r"key: (\{.*\}) payload: (\{.*\})", dump):
         values.setdefault(int(json.loads(key)["type"]), []).append(json.loads(value)["data"])
     assert values.keys() == {1, 2, 3, 5, 6, 7, 8}
-    assert {(it["clientId"], "classicMemberMetadata" in it) for it in values[5]} == {("old", True), ("new", False)}
+    assert {(it["clientId"], bool(it["classicMemberMetadata"])) for it in values[5]} == {("old", True), ("new", False)}
     assert values[6][-1]["assignmentTimestamp"] > 0
     granted = [topic for it in values[8] for topic in it["assignedPartitions"]]
     assert {(len(it["partitions"]), len(it["assignmentEpochs"])) for it in granted} == {(6, 6), (3, 3)}

@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -12,9 +13,11 @@ from kio.schema.errors import ErrorCode
 from clients import EARLIEST, Admin, ProducerOptions
 from harness import Failure, Party, wait_for
 from support import batches
+from support.compaction import CLEANER
 from support.replicas import (
     ask,
     create_topic,
+    elect_preferred,
     lead,
     new_producer_id,
     quorum,
@@ -203,9 +206,38 @@ def test_a_former_leader_never_serves_what_only_it_had(start_cluster):
     wait_for_values(cluster, topic, 1, ["shared", "second", "third"], interval_seconds=0)
 
 
-def test_retention_does_not_pass_the_high_watermark(start_cluster):
-    cluster = start_cluster(PATIENT_LEADERS, separate_controllers=1)
-    configs = {"retention.ms": 1000, "segment.bytes": MIB}
+def test_a_commit_that_was_truncated_and_overwritten_is_not_confirmed(start_cluster):
+    cluster = start_cluster(PATIENT_LEADERS | {"offsets.commit.timeout.ms": 600_000}, separate_controllers=1)
+    topic = create_topic(cluster, [3])
+    log = create_topic(cluster, [1, 2, 3], name="__consumer_offsets", configs={"cleanup.policy": "compact"})
+
+    def wait_for_offset(node_id, offset):
+        until(cluster, "the group to load", lambda: ask(cluster, node_id).committed("group", topic) == offset)
+
+    cluster.stop(1)
+    cluster.start()
+    assert settle(cluster, log) == [2]
+    wait_for_offset(2, -1)
+    cluster.cut(2, Party.BROKERS)
+    lost = ThreadPoolExecutor(1).submit(ask(cluster, 2).commit, "group", topic, 100)
+    until(cluster, "the append", lambda: not ask(cluster, 2).fetch(log, 1).error_code)
+    assert not lost.done()
+
+    elect_preferred(cluster, log)
+    wait_for_offset(1, -1)
+    cluster.heal()
+    assert [ask(cluster, 1).commit("group", topic, offset) for offset in range(5)] == [ErrorCode.none] * 5
+    assert lost.result() in (ErrorCode.not_coordinator, ErrorCode.coordinator_not_available)
+    cluster.stop(1)
+    assert settle(cluster, log) == [2]
+    wait_for_offset(2, 4)
+
+
+@pytest.mark.parametrize("policy", ["delete", "compact,delete"])
+def test_retention_does_not_pass_the_high_watermark(start_cluster, policy):
+    """Kafka's did, on a compacted topic (KAFKA-5634)."""
+    cluster = start_cluster(PATIENT_LEADERS | CLEANER, separate_controllers=1)
+    configs = {"cleanup.policy": policy, "min.cleanable.dirty.ratio": 0, "retention.ms": 1000, "segment.bytes": MIB}
     topic, clock = (create_topic(cluster, replicas, configs=configs) for replicas in ([1, 2, 3], [1]))
     leader = ask(cluster, 1)
     expired = batches.of("x" * 600_000, time=datetime.now(UTC) - timedelta(days=1))

@@ -130,6 +130,19 @@ class Wire:
         topics = [{"name": topic.name, "partitions": [asked]}]
         return self.call("list_offsets", 7, replica_id=-1, isolation_level=0, topics=topics).topics[0].partitions[0]
 
+    def commit(self, group: str, topic: Topic, offset: int) -> Any:
+        """For partition 0, from outside the group. Gives the error code."""
+        partitions = [{"partition_index": 0, "committed_offset": offset, "committed_metadata": ""}]
+        topics = [{"name": topic.name, "partitions": partitions}]
+        response = self.call("offset_commit", 8, group_id=group, member_id="", topics=topics)
+        return response.topics[0].partitions[0].error_code
+
+    def committed(self, group: str, topic: Topic) -> int | None:
+        """For partition 0, unless this node cannot say."""
+        topics = [{"name": topic.name, "partition_indexes": [0]}]
+        found = self.call("offset_fetch", 8, groups=[{"group_id": group, "topics": topics}]).groups[0]
+        return None if found.error_code else int(found.topics[0].partitions[0].committed_offset)
+
     def delete_records(self, topic: Topic, offset: int) -> Any:
         """From partition 0."""
         topics = [{"name": topic.name, "partitions": [{"partition_index": 0, "offset": offset}]}]

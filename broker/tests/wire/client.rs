@@ -15,6 +15,8 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, Str
 use crate::broker::Kind;
 use crate::support::{PATIENCE, wait_for};
 
+const CLIENT_ID: &str = "wire";
+
 /// An error code, in a form that reads well in an assertion.
 pub type Outcome<T = ()> = Result<T, ResponseError>;
 
@@ -32,12 +34,16 @@ pub fn name(topic: &str) -> TopicName {
 
 /// A request with its header, but without the length that goes before it.
 pub fn encode<R: Request>(version: i16, correlation_id: i32, request: &R) -> Vec<u8> {
+    encode_from(CLIENT_ID, version, correlation_id, request)
+}
+
+fn encode_from<R: Request>(id: &str, version: i16, correlation_id: i32, request: &R) -> Vec<u8> {
     let mut bytes = Vec::new();
     RequestHeader::default()
         .with_request_api_key(R::KEY)
         .with_request_api_version(version)
         .with_correlation_id(correlation_id)
-        .with_client_id(Some(text("wire")))
+        .with_client_id(Some(text(id)))
         .encode(&mut bytes, R::header_version(version))
         .unwrap();
     request.encode(&mut bytes, version).unwrap();
@@ -70,6 +76,7 @@ pub struct Pending<R> {
 pub struct Client {
     pub kind: Kind,
     pub address: SocketAddr,
+    pub id: &'static str,
     /// The API key and version of each response so far.
     pub answered: BTreeSet<(i16, i16)>,
     prefix: String,
@@ -86,6 +93,7 @@ impl Client {
         Self {
             kind,
             address,
+            id: CLIENT_ID,
             answered: BTreeSet::new(),
             prefix: prefix.into(),
             stream,
@@ -124,7 +132,7 @@ impl Client {
     pub fn prepare<R: Request>(&mut self, version: i16, request: &R) -> (Vec<u8>, Pending<R>) {
         self.correlation_id += 1;
         let correlation_id = self.correlation_id;
-        let frame = framed(&encode(version, correlation_id, request));
+        let frame = framed(&encode_from(self.id, version, correlation_id, request));
         (
             frame,
             Pending {

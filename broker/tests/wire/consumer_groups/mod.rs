@@ -2,6 +2,7 @@
 
 mod conversions;
 pub mod describe;
+mod differences;
 pub mod heartbeat;
 mod settings;
 
@@ -18,10 +19,18 @@ const GROUP: i8 = 32;
 impl Client {
     /// A group whose assignments follow each change at once.
     fn prompt_group(&mut self) -> GroupId {
+        self.group_that_assigns_every("0")
+    }
+
+    fn group_that_assigns_every(&mut self, interval_ms: &str) -> GroupId {
         let group = self.group("group");
         let key = "consumer.assignment.interval.ms";
-        self.alter(GROUP, &group, (SET, key, Some("0"))).unwrap();
-        self.assert_applied(|it| it.config(GROUP, &group, key).unwrap().0, "0".into());
+        self.alter(GROUP, &group, (SET, key, Some(interval_ms)))
+            .unwrap();
+        self.assert_applied(
+            |it| it.config(GROUP, &group, key).unwrap().0,
+            interval_ms.into(),
+        );
         group
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod delete_groups;
 pub mod describe_groups;
+mod differences;
 pub mod heartbeat;
 pub mod join_group;
 pub mod leave_group;

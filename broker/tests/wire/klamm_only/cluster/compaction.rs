@@ -5,6 +5,7 @@ use klamm_protocol::batch::Builder;
 use super::nodes::{COMBINED, Cluster};
 use crate::compaction::{EAGER, batch, describe};
 use crate::describe_configs::TOPIC;
+use crate::elect_leaders;
 use crate::incremental_alter_configs::SET;
 use crate::prelude::*;
 use crate::support::wait_for;
@@ -27,7 +28,7 @@ fn a_tombstone_waits_for_a_replica_that_is_down() {
     let mut cluster = Cluster::plan(&COMBINED);
     cluster.settings = vec!["log.cleaner.backoff.ms=10"];
     cluster.start_nodes(&[1, 2, 3]);
-    let topic = cluster.create_topic("table", &[1, 2, 3]);
+    let topic = cluster.create_topic("table", &[3, 1, 2]);
     for (name, value) in [&EAGER[..], &[("delete.retention.ms", "0")]].concat() {
         let change = (SET, name, Some(value));
         cluster.connect(1).alter(TOPIC, "table", change).unwrap();
@@ -51,6 +52,10 @@ fn a_tombstone_waits_for_a_replica_that_is_down() {
     }
 
     cluster.start_nodes(&[3]);
+    wait_for("the returned replica to lead", || {
+        (cluster.connect(1)).call(&elect_leaders::request(&[("table", &[0])]));
+        (cluster.leader(&topic) == 3).then_some(())
+    });
     for id in 1..=3 {
         wait_for_script(&cluster, id, &topic, "1b1 4z1 5z1");
     }

@@ -172,7 +172,8 @@ fn read_resolved(reader: &mut Reader<'_>) -> Option<(TopicSet, i64)> {
     Some((topics, reader.i64()?))
 }
 
-/// Marks a structure that may be null and is not.
+/// One of these starts a tagged structure that may be null.
+const NULL: u8 = 0;
 const PRESENT: u8 = 1;
 
 fn write_profile(writer: Out, profile: &Profile) {
@@ -184,10 +185,11 @@ fn write_profile(writer: Out, profile: &Profile) {
     writer.string(Some(profile.regex.as_deref().unwrap_or_default()));
     writer.out.put_i32(profile.rebalance_timeout_ms);
     writer.string(profile.assignor.as_deref());
-    let Some(classic) = &profile.classic else {
-        return writer.tags(0);
-    };
     write_tagged(writer, |field| {
+        // Kafka takes a member without this field for a classic one.
+        let Some(classic) = &profile.classic else {
+            return field.out.put_u8(NULL);
+        };
         field.out.put_u8(PRESENT);
         field.out.put_i32(classic.session_timeout_ms);
         field.length(Some(classic.protocols.len()));

@@ -4,7 +4,8 @@ const { Kafka, logLevel } = require("kafkajs");
 
 async function main() {
   const orders = JSON.parse(process.argv[2]);
-  const retry = { retries: 1000, initialRetryTime: 50, maxRetryTime: 200 };
+  // KafkaJS looks for another coordinator only when its retries have run out, and it restarts itself.
+  const retry = { initialRetryTime: 50, maxRetryTime: 200 };
   const kafka = new Kafka({
     brokers: orders.address.split(","),
     clientId: orders.name,

@@ -119,7 +119,8 @@ impl Disk {
         path: &Path,
         operation: impl AsyncFn() -> io::Result<T>,
     ) -> Result<T> {
-        let mut first_try = true;
+        // Also during a retry, or another store could take its reserve back first.
+        let mut waiting = None;
         loop {
             self.check()?;
             let error = match operation().await {
@@ -131,17 +132,16 @@ impl Disk {
                 || error
                     .raw_os_error()
                     .is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code));
+            let first_try = waiting.replace(self.space.wait()).is_none();
             if !passing || !(first_try || self.patient.get()) {
                 return Err(self.fail(StorageError::io(path, &error)));
             }
-            let _waiting = self.space.wait();
             if full {
                 self.release_reserves().await;
             }
             if !first_try {
                 self.core.sleep(RETRY_PAUSE).await;
             }
-            first_try = false;
         }
     }
 
@@ -159,33 +159,27 @@ impl Disk {
         .await
     }
 
-    /// As [`Self::run`], but refused on a full disk instead of waiting for space.
+    /// As [`Self::run_in_spare_space`], for one so small that a refusal shows the disk to be full.
     pub async fn run_if_room<T>(
         &self,
         path: &Path,
         operation: impl AsyncFn() -> io::Result<T>,
     ) -> Result<T> {
-        if !self.is_full() {
-            let done = self.run_unless(ErrorKind::StorageFull, path, operation);
-            match done.await? {
-                Some(value) => return Ok(value),
-                None => self.release_reserves().await,
-            }
+        let done = self.run_in_spare_space(path, operation).await;
+        if matches!(done, Err(StorageError::Full)) && !self.is_full() {
+            self.release_reserves().await;
         }
-        Err(StorageError::Full)
+        done
     }
 
     /// Takes space before it is needed, if there is any to spare: the writes may fit where this does
-    /// not. What a full disk has free are the reserves, which recovery may need.
+    /// not.
     pub async fn allocate_ahead(&self, path: &Path, file: &File, range: Range<u64>) -> Result<()> {
-        let allocate = async || match self.is_full() {
-            true => Ok(()),
-            false => file.allocate(range.start, range.end - range.start).await,
-        };
-        (self
-            .run_unless(ErrorKind::StorageFull, path, allocate)
-            .await)
-            .map(drop)
+        let allocate = async || file.allocate(range.start, range.end - range.start).await;
+        match self.run_in_spare_space(path, allocate).await {
+            Err(StorageError::Full) => Ok(()),
+            done => done,
+        }
     }
 
     pub async fn create(&self, path: &Path, direct: bool) -> Result<File> {
@@ -284,7 +278,8 @@ impl Disk {
         Ok(file)
     }
 
-    /// Makes `to` a synced copy of the first `limit` bytes of `from`. Its name is not synced.
+    /// Makes `to` a synced copy of the first `limit` bytes of `from`. Its name is not synced. A
+    /// running store gives up on a full disk, and leaves no part of the copy.
     pub async fn copy(&self, from: &Path, limit: u64, to: &Path) -> Result<()> {
         let source = self.open(from, OpenOptions::READ).await?;
         let source = source.ok_or_else(|| StorageError::damaged(from, "it is missing"))?;
@@ -297,10 +292,18 @@ impl Disk {
             if bytes.is_empty() {
                 return self.sync(to, &target).await;
             }
-            let at = position;
+            let write = async || {
+                (target.write_at(position, vec![bytes.clone()], Durability::Unsynced)).await
+            };
+            let written = match self.patient.get() {
+                true => self.run_in_spare_space(to, write).await,
+                false => self.run(to, write).await,
+            };
+            if written == Err(StorageError::Full) {
+                self.remove_file(to).await?;
+            }
+            written?;
             position += bytes.len() as u64;
-            self.write(to, &target, at, vec![bytes], Durability::Unsynced)
-                .await?;
         }
     }
 

@@ -88,6 +88,11 @@ impl<W> Journal<W> {
         self.state.borrow().cursor
     }
 
+    /// At least the size of the writes that have not finished.
+    pub fn unwritten_bytes(&self) -> usize {
+        self.held.get()
+    }
+
     pub fn has_queued(&self) -> bool {
         !self.state.borrow().queue.is_empty()
     }

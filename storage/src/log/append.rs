@@ -4,7 +4,7 @@ use bytes::BufMut;
 use klamm_protocol::batch::{CheckedBatch, Header, checksum_holds, split};
 
 use super::{Log, State};
-use crate::error::{AppendError, StorageError};
+use crate::error::AppendError;
 use crate::journal::{Entry, JournalKind};
 use crate::segment::{MAX_OFFSET, Segment, Summary};
 
@@ -55,10 +55,7 @@ impl Log {
                 duplicate: true,
             });
         }
-        if store.disk().is_full() {
-            store.consider_reserve();
-            return Err(StorageError::Full.into());
-        }
+        store.check_room()?;
 
         let header = Header {
             base_offset: state.appended.offset,
@@ -80,10 +77,7 @@ impl Log {
         let state = &mut *self.0.state.borrow_mut();
         self.check_open(state)?;
         assert!(!state.truncating, "nothing is appended during a truncation");
-        if self.0.store.disk().is_full() {
-            self.0.store.consider_reserve();
-            return Err(StorageError::Full.into());
-        }
+        self.0.store.check_room()?;
         let (mut offset, mut sound_bytes) = (state.appended.offset, 0);
         let mut gaps = Vec::new();
         for (header, batch) in split(batches) {

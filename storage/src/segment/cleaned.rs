@@ -2,7 +2,6 @@
 //!
 //! Nothing waits for it, so on a full disk it fails, and leaves the reserves to the journal.
 
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -11,7 +10,6 @@ use klamm_runtime::{Advice, AlignedBuffer, Durability, File, OpenOptions};
 
 use super::index::{Index, SavedIndex};
 use super::{Phase, Resources, Segment, Summary, is_in_reach};
-use crate::disk::Disk;
 use crate::error::{Result, StorageError};
 use crate::options::{KIB, LogConfig};
 
@@ -30,25 +28,14 @@ pub(crate) struct CleanedSegment {
     buffer: AlignedBuffer,
 }
 
-async fn if_room<T>(
-    disk: &Disk,
-    path: &Path,
-    operation: impl AsyncFn() -> io::Result<T>,
-) -> Result<T> {
-    if disk.is_full() {
-        return Err(StorageError::Full);
-    }
-    let done = disk.run_unless(ErrorKind::StorageFull, path, operation);
-    done.await?.ok_or(StorageError::Full)
-}
-
 impl CleanedSegment {
     /// An empty file at `path`, for a segment that starts where `first` does.
     pub async fn create(first: &Segment, path: PathBuf, config: &LogConfig) -> Result<Self> {
         let disk = first.disk();
         disk.remove_file(&path).await?;
         let options = OpenOptions::CREATE.direct(disk.direct);
-        let file = if_room(disk, &path, async || disk.core.open(&path, options).await).await?;
+        let open = async || disk.core.open(&path, options).await;
+        let file = disk.run_in_spare_space(&path, open).await?;
         Ok(Self {
             resources: Rc::clone(&first.resources),
             path,
@@ -94,7 +81,7 @@ impl CleanedSegment {
         let (disk, file, start) = (&self.resources.disk, &self.file, self.written);
         let bytes = self.buffer.share(0..self.buffer.filled().len());
         let end = start + bytes.len() as u64;
-        if_room(disk, &self.path, async || {
+        disk.run_in_spare_space(&self.path, async || {
             (file.write_at(start, vec![bytes.clone()], Durability::Unsynced)).await?;
             match disk.direct {
                 true => Ok(()),
@@ -115,7 +102,7 @@ impl CleanedSegment {
             self.write_buffer().await?;
         }
         let (disk, size) = (&self.resources.disk, self.summary.extent.size);
-        if_room(disk, &self.path, async || self.file.set_length(size).await).await?;
+        disk.cut(&self.path, &self.file, size).await?;
         disk.sync(&self.path, &self.file).await
     }
 

@@ -47,6 +47,8 @@ pub(crate) struct Resources {
     pub disk: Disk,
     /// The memory of all tails.
     pub held_bytes: Gauge,
+    /// Bytes that are appended and not yet committed.
+    pub uncommitted_bytes: Gauge,
     /// Bytes that are committed and not yet written.
     pub behind_bytes: Gauge,
     pub open_files: Gauge,
@@ -245,6 +247,7 @@ impl Segment {
             index.add(header, config.index_interval_bytes);
         }
         state.summary.add(header, now_ms);
+        self.resources.uncommitted_bytes.add(header.size_bytes);
         state.used = true;
     }
 
@@ -258,9 +261,9 @@ impl Segment {
         let state = &mut *self.state.borrow_mut();
         let range = state.committed..state.summary.extent.size;
         state.committed = range.end;
-        self.resources
-            .behind_bytes
-            .add((range.end - range.start) as usize);
+        let bytes = (range.end - range.start) as usize;
+        self.resources.uncommitted_bytes.subtract(bytes);
+        self.resources.behind_bytes.add(bytes);
         journal(
             state
                 .tail
@@ -343,6 +346,8 @@ impl Segment {
         self.resources
             .behind_bytes
             .subtract((state.committed - state.written) as usize);
+        (self.resources.uncommitted_bytes)
+            .subtract((state.summary.extent.size - state.committed) as usize);
         state.committed = state.summary.extent.size;
         state.written = state.committed;
         state.phase = Phase::Retired;

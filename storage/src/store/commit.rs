@@ -92,7 +92,7 @@ impl Shared {
 
     async fn make_commits(&self, kind: JournalKind) -> Result<()> {
         let (lane, disk) = (self.lane(kind), self.disk());
-        let paused = || matches!(self.admission(), Admission::Pause);
+        let paused = || matches!(self.admission(), Admission::Pause) || self.outruns_reserve();
         loop {
             // Entries already in the journal go out during a pause too: a checkpoint may need them.
             let ready = || lane.journal.has_queued() || (lane.queued.len() > 0 && !paused());

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod commit;
 mod pace;
+mod reserve;
 mod upkeep;
 
 use std::cell::{Cell, RefCell};
@@ -79,6 +80,10 @@ pub(crate) struct Shared {
     files: StoreFiles,
     nonce: u64,
     reserve: Reserve,
+    /// The most that the reserve has had to cover since the last sweep.
+    peak_needed_bytes: Cell<u64>,
+    /// It has seen the disk full, and has yet to try for a reserve again.
+    awaits_space: Cell<bool>,
     /// By [`JournalKind`].
     lanes: [Lane; 2],
     logs: RefCell<BTreeMap<u64, Log>>,
@@ -135,6 +140,7 @@ impl Store {
             resources: Rc::new(Resources {
                 disk,
                 held_bytes: Gauge::default(),
+                uncommitted_bytes: Gauge::default(),
                 behind_bytes: Gauge::default(),
                 open_files: Gauge::default(),
                 max_open_files: options.open_files,
@@ -144,6 +150,8 @@ impl Store {
             files,
             nonce,
             reserve: Reserve::new(shard),
+            peak_needed_bytes: Cell::new(0),
+            awaits_space: Cell::new(false),
             lanes,
             logs: RefCell::default(),
             last_log_id: Cell::new(checkpoint.logs.iter().map(|log| log.id).max().unwrap_or(0)),
@@ -161,6 +169,7 @@ impl Store {
             may_lack_logs,
             _directory: directory.clone(),
         });
+        shared.suit_reserve().await?;
         for state in checkpoint.logs {
             let log = Log::new(&shared, state, 0);
             if let Some(damage) = log.failure() {

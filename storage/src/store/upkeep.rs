@@ -17,7 +17,6 @@ const UPKEEP_TASKS: usize = 4;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// Enough for a light load to come back to blocks that have been written before.
 const IDLE_SPARE_JOURNAL_BYTES: u64 = 64 * MIB;
-const SPACE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Shared {
     pub fn queue_upkeep(&self, log: &Log) {
@@ -80,6 +79,7 @@ impl Shared {
                 }
                 self.core().yield_if_needed().await;
             }
+            self.peak_needed_bytes.set(0);
             self.consider_reserve();
             let is_idle = self.warm.len() == 0;
             release_spare_buffers(is_idle);
@@ -87,45 +87,6 @@ impl Shared {
                 lane.journal
                     .trim(self.disk(), IDLE_SPARE_JOURNAL_BYTES)
                     .await?;
-            }
-        }
-    }
-
-    /// The reserve's new size, if it no longer suits the bytes that wait for their segments.
-    fn reserve_change(&self) -> Option<u64> {
-        let base = self.options.reserve_bytes;
-        let needed =
-            self.resources.behind_bytes.get() as u64 + self.pace.checkpoint_overhead_bytes();
-        let (held, wanted) = (self.reserve.bytes(self.disk()), base + needed + needed / 4);
-        let suits = (base / 2 + needed..=4 * wanted).contains(&held) && !self.disk().is_full();
-        (!suits && !self.closing.get()).then_some(wanted)
-    }
-
-    /// Also how a store finds out that another has met a full disk.
-    pub fn consider_reserve(&self) {
-        let behind_bytes = self.resources.behind_bytes.get() as u64;
-        let is_laden = behind_bytes > self.options.reserve_bytes / 4 && self.disk().check().is_ok();
-        self.reserve.set_laden(self.disk(), is_laden);
-        if self.reserve_change().is_some() {
-            self.disk().trouble.notify();
-        }
-    }
-
-    /// Holds the reserve whenever there is room for it. Ends when the disk fails.
-    async fn watch_space(&self) -> Result<()> {
-        let disk = self.disk();
-        loop {
-            if let Some(bytes) = self.reserve_change() {
-                self.reserve.resize(disk, bytes).await?;
-            }
-            disk.wait_until(&disk.trouble, || self.reserve_change().is_some())
-                .await?;
-            if disk.is_full() {
-                // The space that has just been given up is for this.
-                self.pace
-                    .demand_checkpoint(self.resources.behind_bytes.get());
-                self.consider_checkpoint();
-                self.core().sleep(SPACE_CHECK_INTERVAL).await;
             }
         }
     }

@@ -287,6 +287,24 @@ impl Life {
         }
     }
 
+    /// Runs `work` while such operations are held up for as long as hundreds of others take.
+    pub async fn slowly<T>(
+        &self,
+        kind: Kind,
+        extension: &'static str,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            let rule = self.hold(kind, extension);
+            let output = self.core.timeout(Duration::from_secs(1), &mut work).await;
+            rule.lift();
+            if let Some(output) = output {
+                return output;
+            }
+        }
+    }
+
     pub fn hold(&self, kind: Kind, extension: &'static str) -> Rule {
         self.machine.disk().rule(Effect::Hold, move |request| {
             request.kind == kind && request.has_extension(extension)

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use futures_util::future::join;
 use klamm_protocol::batch::Builder;
 use klamm_sim_machine::Crash::{Kill, PowerLoss};
+use klamm_sim_machine::Kind;
 use klamm_storage::{AppendError, LogConfig, StorageError};
 
 use crate::rig::*;
@@ -56,37 +58,95 @@ fn a_full_disk_refuses_new_logs_and_batches_until_it_has_space() {
     });
 }
 
-#[test]
-fn a_disk_filled_through_many_logs_and_shards_still_lets_the_node_start() {
-    each_rig(|rig| {
-        rig.shards = 2;
-        rig.options.bypass_bytes = Some(u64::MAX);
-        rig.machine.disk().set_free_bytes(Some(12 << 20));
-        let rounds = rig.run(Kill, async |life| {
-            let mut logs = Vec::new();
-            for partition in 0..20 {
-                logs.push(life.create(partition, LogConfig::default()).await);
-            }
-            let mut rounds = 0;
-            while logs
-                .iter()
-                .all(|log| log.append(&life.batch('a', 5000), 0).is_ok())
-            {
+/// Fills a disk through 20 logs on two shards, kills the process at its first refusal, and starts it
+/// again. Allocations in files with the `slow` extension take a while.
+fn fill_and_start_again(rig: &mut Rig, slow: &'static str) {
+    rig.shards = 2;
+    rig.options.bypass_bytes = Some(u64::MAX);
+    rig.machine.disk().set_free_bytes(Some(12 << 20));
+    let rounds = rig.run(Kill, async move |life| {
+        let mut logs = Vec::new();
+        for partition in 0..20 {
+            logs.push(life.create(partition, LogConfig::default()).await);
+        }
+        let fill = async {
+            let (mut rounds, batch) = (0, life.batch('a', 5000));
+            while logs.iter().all(|log| log.append(&batch, 0).is_ok()) {
                 for log in &logs {
                     life.acknowledged(log).await.unwrap();
                 }
                 rounds += 1;
             }
             rounds
+        };
+        life.slowly(Kind::Allocate, slow, fill).await
+    });
+    // Far more than the fixed part of the reserves is in the journals alone.
+    assert!(rounds * 20 * 5000 > 2 << 20);
+    rig.run_and_stop(async move |life| {
+        for partition in 0..20 {
+            assert!(life.log(partition).durable_offset() >= rounds as i64);
+        }
+        life.log(0).delete().await.unwrap();
+    });
+}
+
+#[test]
+fn a_disk_filled_through_many_logs_and_shards_still_lets_the_node_start() {
+    each_rig(|rig| fill_and_start_again(rig, "none"));
+}
+
+#[test]
+fn records_do_not_outrun_a_reserve_that_is_slow_to_grow() {
+    each_rig(|rig| fill_and_start_again(rig, "reserve"));
+}
+
+#[test]
+fn an_allocation_in_flight_does_not_get_the_space_of_the_reserves() {
+    each_rig(|rig| {
+        rig.shards = 2;
+        rig.run(Kill, async |life| {
+            let disk = life.machine.disk();
+            let bulk = life.create(0, LogConfig::default()).await;
+            let other = life.create(1, LogConfig::default()).await;
+            life.write(&other, "a", SMALL).await;
+            let allocation = life.hold(Kind::Allocate, "log");
+            bulk.append(&life.batch('A', LARGE), 0).unwrap();
+            life.core.sleep(Duration::from_secs(1)).await;
+            assert_eq!(allocation.hits(), 1);
+
+            disk.set_free_bytes(Some(0));
+            let lift = async {
+                life.core.sleep(Duration::from_secs(1)).await;
+                allocation.lift();
+            };
+            let (refused, ()) = join(life.try_create(2, 1, LogConfig::default()), lift).await;
+            assert_eq!(refused.err(), Some(StorageError::Full));
+            life.acknowledged(&bulk).await.unwrap();
+            assert!(disk.read(segment(0)).unwrap().len() < 2 * LARGE);
         });
-        // Far more than the fixed part of the reserves is in the journals alone.
-        assert!(rounds * 20 * 5000 > 2 << 20);
-        rig.run_and_stop(async move |life| {
-            for partition in 0..20 {
-                assert!(life.log(partition).durable_offset() >= rounds as i64);
-            }
-            life.log(0).delete().await.unwrap();
+    });
+}
+
+#[test]
+fn a_truncation_that_has_no_room_for_its_copy_is_refused_and_leaves_none() {
+    each_rig(|rig| {
+        rig.run(Kill, async |life| {
+            let (disk, log) = (
+                life.machine.disk(),
+                life.create(0, LogConfig::default()).await,
+            );
+            life.write(&log, "ABCDE", LARGE).await;
+            log.note_high_watermark(5);
+            life.core.sleep(A_WHILE).await;
+            disk.set_free_bytes(Some(LARGE as u64));
+            assert_eq!(log.truncate_to(4).await, Err(StorageError::Full));
+            assert!(!(disk.list(directory(0)).iter()).any(|name| name.ends_with("swap")));
+            assert_eq!(life.read(&log).await.unwrap(), "ABCDE");
+            disk.set_free_bytes(None);
+            log.truncate_to(4).await.unwrap();
         });
+        assert_eq!(rig.recovered(0), "ABCD");
     });
 }
 

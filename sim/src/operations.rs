@@ -8,6 +8,7 @@ use std::rc::Rc;
 use clap::ValueEnum;
 use klamm_sim_machine::{Disk, Effect, Kind, Request};
 
+use crate::node::OFFSETS_TOPIC;
 use crate::verdict::Judge;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -97,7 +98,11 @@ pub(crate) fn count(disk: &Disk, judge: &Rc<Judge>, starting: &Rc<Cell<bool>>) {
             Kind::Write if segment && starting => "replayed runs",
             Kind::Sync if segment && starting && request.follows_cut => "torn ends cut",
             Kind::Sync if segment && request.follows_cut => "replicas truncated",
-            Kind::Sync if request.has_extension("cleaned") => "segments compacted",
+            Kind::Sync if request.has_extension("cleaned") => {
+                let is_of_offsets = request.path.to_string_lossy().contains(OFFSETS_TOPIC);
+                judge.add("segments of offsets compacted", is_of_offsets.into());
+                "segments compacted"
+            }
             Kind::RemoveFile if segment && !starting => "segments removed",
             Kind::Rename if request.has_extension("checkpoint") && !starting => "checkpoints",
             Kind::Rename if request.has_extension("wal") && !starting => "metadata snapshots",

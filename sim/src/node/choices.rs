@@ -70,7 +70,11 @@ impl Mix {
     /// The settings of one process.
     pub fn broker_settings(&self, random: &Random) -> Pairs {
         let retention_check_ms = if self.expires { "20" } else { "300000" };
-        let cleaner_backoff_ms = if self.compacts { "20" } else { "15000" };
+        let cleaner_backoff_ms = match (self.compacts, self.has_groups) {
+            (true, _) => "20",
+            (false, true) => "300",
+            (false, false) => "15000",
+        };
         vec![
             ("log.cleaner.backoff.ms", cleaner_backoff_ms.into()),
             pick(random, "log.cleaner.dedupe.buffer.size", &["0", "1000000"]),

@@ -19,7 +19,7 @@ use klamm_controller::Image;
 use klamm_runtime::Instant;
 
 pub use self::choices::{Mix, Pairs, pick};
-pub use self::clients::Clients;
+pub use self::clients::{Clients, OFFSETS_TOPIC};
 use self::history::History;
 pub use self::history::{FinalLogs, PartitionId};
 pub use self::process::{BROKER_PORT, Node, Process, Roles};

@@ -26,6 +26,7 @@ use klamm_sim_machine::{Machine, Random, Simulation};
 use self::admin::Admin;
 use self::connection::Client;
 use self::consumer::Consumer;
+pub use self::groups::OFFSETS_TOPIC;
 use self::producer::Producer;
 use super::history::FinalLogs;
 use super::{Cluster, checks};

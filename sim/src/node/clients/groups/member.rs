@@ -108,6 +108,10 @@ impl Member {
             _ if self.must_join => self.join_and_sync(client).await?,
             _ => self.classic_heartbeat(client).await?,
         }
+        // As a consumer does, before a commit of its own could hide a loss.
+        if is_lost {
+            offsets::check_at_home(client, &self.ledger, MEMBERS_GROUP).await?;
+        }
         if is_busy && client.random.one_in(8) {
             return self.restart(client).await;
         }

@@ -37,22 +37,28 @@ impl Committer {
 
 impl Role for Committer {
     async fn step(&mut self, client: &mut Client) -> Step {
-        if client.random.one_in(3) {
-            let group = client.random.pick(&[LONERS_GROUP, MEMBERS_GROUP]);
-            return check_group(client, &self.0, group).await;
+        if client.random.one_in(4) {
+            return check_group(client, &self.0, MEMBERS_GROUP).await;
         }
-        client.find_coordinator(LONERS_GROUP).await?;
-        if client.random.one_in(10) {
-            return hasten_compaction(client).await;
+        // First, since the next commit would hide a loss.
+        check_group(client, &self.0, LONERS_GROUP).await?;
+        if client.random.one_in(5) {
+            configure_offsets_topic(client).await?;
         }
         let partitions = shared_partitions(&client.cluster);
         commit(client, &self.0, (LONERS_GROUP, "", -1), partitions).await
     }
 }
 
-/// Has the offsets topic roll often, so that coordinators load compacted logs.
-async fn hasten_compaction(client: &mut Client) -> Step {
-    let configs = [("segment.ms", "5"), ("min.cleanable.dirty.ratio", "0")].map(|(name, value)| {
+/// Has the offsets topic roll often, so that coordinators load compacted logs, and asks it not to
+/// sync, which it must ignore.
+async fn configure_offsets_topic(client: &mut Client) -> Step {
+    let configs = [
+        ("segment.ms", "5"),
+        ("min.cleanable.dirty.ratio", "0"),
+        ("flush.messages", "1000000"),
+    ];
+    let configs = configs.map(|(name, value)| {
         (AlterableConfig::default().with_name(name.into())).with_value(Some(value.into()))
     });
     let resource = AlterConfigsResource::default()
@@ -128,6 +134,14 @@ pub async fn audit(client: &mut Client, ledger: &SharedLedger) -> Step {
 
 async fn check_group(client: &mut Client, ledger: &SharedLedger, group: &'static str) -> Step {
     client.find_coordinator(group).await?;
+    check_at_home(client, ledger, group).await
+}
+
+pub async fn check_at_home(
+    client: &mut Client,
+    ledger: &SharedLedger,
+    group: &'static str,
+) -> Step {
     let asked = OffsetFetchRequestGroup::default().with_group_id(group_id(group));
     let request = OffsetFetchRequest::default().with_groups(vec![asked.with_topics(None)]);
     let (before, floors) = (client.cluster.moment(), ledger.borrow().floors.clone());

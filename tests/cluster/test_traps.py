@@ -207,7 +207,8 @@ def test_a_former_leader_never_serves_what_only_it_had(start_cluster):
 
 
 def test_a_commit_that_was_truncated_and_overwritten_is_not_confirmed(start_cluster):
-    cluster = start_cluster(PATIENT_LEADERS | {"offsets.commit.timeout.ms": 600_000}, separate_controllers=1)
+    settings = {"offsets.topic.num.partitions": 1, "offsets.commit.timeout.ms": 600_000}
+    cluster = start_cluster(PATIENT_LEADERS | settings, separate_controllers=1)
     topic = create_topic(cluster, [3])
     log = create_topic(cluster, [1, 2, 3], name="__consumer_offsets", configs={"cleanup.policy": "compact"})
 

@@ -20,8 +20,9 @@ SETTINGS: Settings = {
     "group.min.session.timeout.ms": SHORT_SESSION_MS,
     "group.consumer.min.session.timeout.ms": SHORT_SESSION_MS,
     "group.consumer.session.timeout.ms": SHORT_SESSION_MS,
-    "group.consumer.min.heartbeat.interval.ms": 200,
-    "group.consumer.heartbeat.interval.ms": 200,
+    # librdkafka also gives up on a heartbeat after this long, and may then miss an assignment.
+    "group.consumer.min.heartbeat.interval.ms": 1000,
+    "group.consumer.heartbeat.interval.ms": 1000,
     "group.consumer.assignment.interval.ms": 0,
     "log.cleaner.backoff.ms": 100,
 }

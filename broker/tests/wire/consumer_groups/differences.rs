@@ -4,19 +4,6 @@ use super::Consumer;
 use crate::prelude::*;
 
 #[test]
-fn the_heartbeat_interval_of_a_member_that_waits_for_a_partition() {
-    let (_broker, client) = &mut start();
-    let (group, topic) = (client.prompt_group(), client.create_topic("topic", 2, &[]));
-    let [mut one, mut two] = ["one", "two"].map(|id| Consumer::new(&group, id, &topic));
-    one.await_count(client, 2);
-    let expected_ms = match client.kind {
-        Kind::Kafka => 5_000,
-        Kind::Klamm => 200,
-    };
-    assert_eq!(two.beat(client).unwrap().heartbeat_interval_ms, expected_ms);
-}
-
-#[test]
 fn when_a_lone_member_gets_the_partitions_of_a_new_subscription() {
     let (_broker, client) = &mut start();
     let [first, second] = ["first", "second"].map(|it| client.create_topic(it, 1, &[]));

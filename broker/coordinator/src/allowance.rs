@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use crate::{Map, Set};
+
 /// Shared by all the coordinators of a node. Once it is spent, commands that would add to it are
 /// refused. Replay is never refused, so a log always loads.
 #[derive(Clone, Debug)]
@@ -92,7 +94,23 @@ impl Drop for Held {
     }
 }
 
-/// Whether a collection should give back its spare room, which the allowance does not count.
-pub(crate) fn is_sparse(length: usize, capacity: usize) -> bool {
-    length * 4 < capacity
+/// A collection whose spare room the allowance does not count.
+pub(crate) trait Trim {
+    /// Gives that room back if it is most of the collection. Call it after each removal.
+    fn trim(&mut self);
 }
+
+macro_rules! impl_trim {
+    ($collection:ident<$($parameter:ident),+>) => {
+        impl<$($parameter),+> Trim for $collection<$($parameter),+> {
+            fn trim(&mut self) {
+                if self.len() * 4 < self.capacity() {
+                    self.shrink_to_fit();
+                }
+            }
+        }
+    };
+}
+impl_trim!(Map<K, V>);
+impl_trim!(Set<T>);
+impl_trim!(Vec<T>);

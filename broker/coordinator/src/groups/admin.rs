@@ -10,8 +10,10 @@ use kafka_protocol::protocol::StrBytes;
 use klamm_protocol::ErrorCode;
 
 use super::group::{Group, Listing};
-use super::{GroupCoordinator, Turn, records, text};
+use super::{GroupCoordinator, Reply, Turn, records, text};
 use crate::Set;
+use crate::allowance::Trim;
+use crate::machine::Token;
 
 /// From this version DescribeGroups reports a missing group as an error.
 const DESCRIBE_NOT_FOUND_VERSION: i16 = 6;
@@ -69,18 +71,18 @@ impl GroupCoordinator {
 
     pub(super) fn delete(
         &mut self,
+        token: Token,
         id: &GroupId,
         turn: &mut Turn<'_>,
-    ) -> Result<DeletableGroupResult, ErrorCode> {
+    ) -> Result<(), ErrorCode> {
         if !self.has_group(id) {
             return Err(ErrorCode::GroupIdNotFound);
         }
         if !self.groups.get(id.as_str()).is_none_or(Group::is_empty) {
             return Err(ErrorCode::NonEmptyGroup);
         }
-        self.delete_all_offsets(id, turn);
-        self.remove_group(id, turn);
-        Ok(DeletableGroupResult::default().with_group_id(id.clone()))
+        self.sweep_group(id, token, turn);
+        Ok(())
     }
 
     /// For an empty group without offsets.
@@ -90,8 +92,18 @@ impl GroupCoordinator {
             None => turn.write_tombstone(|key| records::classic::write_key(id, key)),
         }
         turn.cut(self);
+    }
+
+    /// Replays the tombstone of a group. Its offsets stay, as when it changes its kind.
+    pub(super) fn forget_group(&mut self, id: &str) {
+        self.groups.swap_remove(id);
+        self.groups.trim();
         self.offsets.drop_if_empty(id);
     }
+}
+
+pub(super) fn deleted(id: &str) -> Reply {
+    Reply::Delete(DeletableGroupResult::default().with_group_id(text(id).into()))
 }
 
 /// An empty filter lets everything through.

@@ -41,7 +41,7 @@ pub enum Request {
     Heartbeat(HeartbeatRequest),
     Leave(LeaveGroupRequest),
     CommitOffsets(OffsetCommitRequest),
-    /// In the form of version 8 and later, whatever the version.
+    /// In the form of version 8 and later, whatever the version. It names a partition once.
     FetchOffsets(OffsetFetchRequestGroup),
     DeleteOffsets(OffsetDeleteRequest),
     List(ListGroupsRequest),

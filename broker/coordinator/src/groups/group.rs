@@ -33,6 +33,14 @@ impl Group {
         }
     }
 
+    /// What it takes of the allowance, without its offsets.
+    pub fn size_bytes(&self) -> usize {
+        match self {
+            Self::Classic(group) => group.size_bytes(),
+            Self::Consumer(group) => group.size_bytes(),
+        }
+    }
+
     /// Whether it may be deleted.
     pub fn is_empty(&self) -> bool {
         match self {

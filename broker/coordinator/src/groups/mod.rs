@@ -45,8 +45,8 @@ pub struct GroupCoordinator {
 pub enum Timer {
     Classic(classic::Timer),
     Consumer(consumer::Timer),
-    /// Offsets and groups are due to be checked for expiry.
-    Sweep,
+    /// A walk that deletes offsets is due to begin or go on.
+    Sweep(offsets::Reason),
 }
 
 impl GroupCoordinator {
@@ -74,7 +74,11 @@ impl GroupCoordinator {
     ) -> Result<Option<Reply>, ErrorCode> {
         command.request.check_group_id()?;
         let version = command.version;
-        let group = (command.request.group_id()).and_then(|id| self.groups.get(id.as_str()));
+        let id = command.request.group_id();
+        if id.is_some_and(|id| self.sweep.is_deleting(id)) {
+            return Err(ErrorCode::CoordinatorLoadInProgress);
+        }
+        let group = id.and_then(|id| self.groups.get(id.as_str()));
         // An empty consumer group is left to the classic code, which knows no member of it and
         // replaces it if one joins.
         let has_consumers = matches!(group, Some(Group::Consumer(group)) if !group.is_empty());
@@ -121,7 +125,10 @@ impl GroupCoordinator {
             }
             Request::List(request) => Reply::List(self.list(request)),
             Request::Describe(group_id) => Reply::Describe(self.describe(group_id, version)),
-            Request::Delete(group_id) => Reply::Delete(self.delete(group_id, turn)?),
+            Request::Delete(group_id) => {
+                self.delete(token, group_id, turn)?;
+                return Ok(None);
+            }
         }))
     }
 }
@@ -150,8 +157,9 @@ impl Machine for GroupCoordinator {
                 Group::Consumer(group) => group.start(turn),
             }
         }
-        self.forget_deleted_topics(None, turn);
-        self.schedule_sweep(turn);
+        self.offsets.start(turn.world.catalog);
+        self.sweep_orphans(turn);
+        self.schedule_expiry(turn);
     }
 
     fn handle(&mut self, token: Token, command: &Command, turn: &mut Turn<'_>) {
@@ -161,20 +169,22 @@ impl Machine for GroupCoordinator {
             Err(error) => turn.reply(token, Self::refusal(command, error)),
         }
         turn.replay(self);
-        self.schedule_sweep(turn);
+        self.schedule_expiry(turn);
     }
 
     fn expire(&mut self, timer: Timer, turn: &mut Turn<'_>) {
         match timer {
             Timer::Classic(timer) => self.expire_classic(timer, turn),
             Timer::Consumer(timer) => self.expire_consumer(timer, turn),
-            Timer::Sweep => self.sweep(turn),
+            Timer::Sweep(reason) => self.sweep(reason, turn),
         }
     }
 
     fn topics_changed(&mut self, names: &[&str], turn: &mut Turn<'_>) {
         self.topic_log.extend(names);
-        self.forget_deleted_topics(Some(names), turn);
+        if self.offsets.follow_topics(names, turn.world.catalog) {
+            self.sweep_orphans(turn);
+        }
     }
 
     fn refusal(command: &Command, error: ErrorCode) -> Reply {

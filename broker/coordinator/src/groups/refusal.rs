@@ -27,7 +27,7 @@ pub(super) fn refusal(command: &Command, error: ErrorCode) -> Reply {
         }
         Request::Leave(_) => Reply::Leave(LeaveGroupResponse::default().with_error_code(code)),
         Request::CommitOffsets(request) => {
-            Reply::CommitOffsets(offsets::commit_reply(request, |_, _| code))
+            Reply::CommitOffsets(offsets::commit_reply(request, Err(error)))
         }
         Request::FetchOffsets(request) => {
             Reply::FetchOffsets(offsets::fetch_refusal(request, command.version, error))

@@ -85,10 +85,9 @@ impl GroupCoordinator {
     ) -> Result<(), Unreadable> {
         let id = key.text().ok_or(Unreadable::Malformed)?;
         let Some(value) = value.map(GroupValue::read).transpose()? else {
-            if self.classic(id).is_some() {
-                self.groups.swap_remove(id);
+            if !self.is_consumer_group(id) {
+                self.forget_group(id);
             }
-            self.offsets.drop_if_empty(id);
             return Ok(());
         };
         if let Some((group, ..)) = self.classic(id) {

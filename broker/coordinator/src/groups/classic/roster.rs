@@ -5,7 +5,7 @@ use std::sync::Arc;
 use klamm_protocol::ErrorCode;
 
 use super::member::{MEMBER_BYTES, Member, Progress};
-use crate::allowance::{Held, is_sparse};
+use crate::allowance::{Held, Trim};
 use crate::{Map, Set};
 
 pub(in crate::groups) struct Roster {
@@ -38,6 +38,10 @@ impl Roster {
 
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        self.held.bytes()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Member> {
@@ -100,13 +104,9 @@ impl Roster {
         }
         self.joined_count -= usize::from(member.progress.join.is_some());
         self.held.set(self.held.bytes() - member.size_bytes());
-        if is_sparse(self.members.len(), self.members.capacity()) {
-            self.members.shrink_to_fit();
-            self.instances.shrink_to_fit();
-        }
-        if is_sparse(self.support.len(), self.support.capacity()) {
-            self.support.shrink_to_fit();
-        }
+        self.members.trim();
+        self.instances.trim();
+        self.support.trim();
         Some(member)
     }
 
@@ -148,9 +148,7 @@ impl Roster {
     pub(super) fn withdraw_invitation(&mut self, id: &str) -> Option<Arc<str>> {
         let id = self.invited.swap_take(id)?;
         self.held.set(self.held.bytes() - MEMBER_BYTES - id.len());
-        if is_sparse(self.invited.len(), self.invited.capacity()) {
-            self.invited.shrink_to_fit();
-        }
+        self.invited.trim();
         Some(id)
     }
 

@@ -16,6 +16,10 @@ impl ClassicGroup {
         self.state == State::Empty
     }
 
+    pub fn size_bytes(&self) -> usize {
+        self.held.bytes() + self.members.size_bytes()
+    }
+
     pub fn is_abandoned(&self) -> bool {
         self.is_empty() && self.members.invited().is_empty()
     }
@@ -83,8 +87,7 @@ impl ClassicGroup {
     /// During a rebalance nobody knows what the group will subscribe to.
     pub fn offsets_age_from(&self) -> Option<i64> {
         match self.state {
-            State::Empty if !self.protocol_type.is_empty() => Some(self.settled_timestamp),
-            State::Empty => Some(i64::MIN),
+            State::Empty => Some(self.settled_timestamp),
             State::Stable if *self.protocol_type == *CONSUMER => Some(i64::MIN),
             _ => None,
         }

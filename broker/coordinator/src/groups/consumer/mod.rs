@@ -81,7 +81,7 @@ impl From<Refusal> for ErrorCode {
 }
 
 impl GroupCoordinator {
-    fn is_consumer_group(&self, id: &str) -> bool {
+    pub(super) fn is_consumer_group(&self, id: &str) -> bool {
         matches!(self.groups.get(id), Some(Group::Consumer(_)))
     }
 

@@ -10,6 +10,7 @@ use klamm_protocol::Reader;
 use super::ConsumerGroup;
 use super::member::{Member, Profile, Progress, partitions_of};
 use super::records::Record;
+use crate::allowance::Trim;
 use crate::groups::GroupCoordinator;
 use crate::groups::group::Group;
 use crate::groups::roster::{Epochs, Partition, Roster, Tally, TopicSet};
@@ -40,8 +41,7 @@ impl GroupCoordinator {
         let epochs = &mut group.roster.epochs;
         match record {
             Record::GroupEpoch(None) => {
-                self.groups.swap_remove(id);
-                self.offsets.drop_if_empty(id);
+                self.forget_group(id);
                 return Ok(());
             }
             Record::GroupEpoch(Some(value)) => (epochs.group, epochs.topics_hash) = value,
@@ -104,12 +104,8 @@ impl ConsumerGroup {
         if let Some(member) = self.roster.members.swap_remove(id) {
             self.count_out(id, &member.profile);
         }
-        if self.roster.members.len() < self.roster.members.capacity() / 8 {
-            self.roster.members.shrink_to_fit();
-            self.roster.targets.shrink_to_fit();
-            self.instances.shrink_to_fit();
-            self.regexes.shrink_to_fit();
-        }
+        self.roster.members.trim();
+        self.instances.trim();
     }
 
     fn count_in(&mut self, id: &Arc<str>, profile: &mut Profile) {
@@ -157,6 +153,7 @@ impl ConsumerGroup {
             Some(target) => self.roster.targets.insert(id.into(), target),
             None => self.roster.targets.swap_remove(id),
         };
+        self.roster.targets.trim();
         self.own_bytes -= earlier.as_ref().map_or(0, bytes);
     }
 
@@ -183,6 +180,7 @@ impl ConsumerGroup {
             }
             None => self.regexes.swap_remove(regex).and_then(|it| it.topics),
         };
+        self.regexes.trim();
         if let Some(earlier) = earlier {
             self.roster.subscriptions.remove(&earlier);
         }

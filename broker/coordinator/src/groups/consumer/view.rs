@@ -83,6 +83,10 @@ impl ConsumerGroup {
         self.roster.members.is_empty()
     }
 
+    pub fn size_bytes(&self) -> usize {
+        self.held.bytes()
+    }
+
     /// Whether every member has its target, and the targets are current.
     pub(super) fn is_settled(&self) -> bool {
         let epochs = self.roster.epochs;

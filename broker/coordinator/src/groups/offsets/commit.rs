@@ -1,8 +1,6 @@
 //! OffsetCommit.
 
-use kafka_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
+use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
@@ -32,7 +30,12 @@ impl<'a> Commit<'a> {
         }
     }
 
-    fn metadata(&self) -> &'a str {
+    /// In runs of one topic.
+    pub(super) fn by_topic(commits: &[Self]) -> impl Iterator<Item = &[Self]> {
+        commits.chunk_by(|one, next| one.topic.id == next.topic.id)
+    }
+
+    pub(super) fn metadata(&self) -> &'a str {
         (self.partition.committed_metadata.as_deref()).unwrap_or_default()
     }
 }
@@ -47,24 +50,28 @@ impl GroupCoordinator {
         let catalog = turn.world.catalog;
         let mut commits = Vec::new();
         let mut names_a_partition = false;
-        let mut reply = commit_reply(request, |topic, partition| {
+        let mut reply = commit_reply(request, Ok(()));
+        for (asked, answered) in request.topics.iter().zip(&mut reply.topics) {
             let topic = match version {
                 TOPIC_ID_VERSION.. => {
-                    (catalog.topic_by_id(topic.topic_id)).ok_or(ErrorCode::UnknownTopicId)
+                    (catalog.topic_by_id(asked.topic_id)).ok_or(ErrorCode::UnknownTopicId)
                 }
-                _ => (catalog.topic(&topic.name)).ok_or(ErrorCode::UnknownTopicOrPartition),
+                _ => (catalog.topic(&asked.name)).ok_or(ErrorCode::UnknownTopicOrPartition),
             };
-            code(topic.and_then(|topic| {
-                if !topic.has_partition(partition.partition_index) {
-                    return Err(ErrorCode::UnknownTopicOrPartition);
-                }
-                names_a_partition = true;
-                let commit = Commit { topic, partition };
-                self.check_metadata(commit.metadata())?;
-                commits.push(commit);
-                Ok(())
-            }))
-        });
+            commits.reserve(asked.partitions.len());
+            for (partition, answered) in asked.partitions.iter().zip(&mut answered.partitions) {
+                answered.error_code = code(topic.and_then(|topic| {
+                    if !topic.has_partition(partition.partition_index) {
+                        return Err(ErrorCode::UnknownTopicOrPartition);
+                    }
+                    names_a_partition = true;
+                    let commit = Commit { topic, partition };
+                    self.check_metadata(commit.metadata())?;
+                    commits.push(commit);
+                    Ok(())
+                }));
+            }
+        }
         if names_a_partition && let Err(error) = self.commit(request, version, &commits, turn) {
             let overridden = [0, ErrorCode::OffsetMetadataTooLarge.code()];
             (reply.topics.iter_mut())
@@ -116,7 +123,7 @@ impl GroupCoordinator {
             };
             turn.write(|key| commit.key(id).write(key), |out| value.write(out));
         }
-        for run in commits.chunk_by(|one, next| one.topic.id == next.topic.id) {
+        for run in Commit::by_topic(commits) {
             let TopicInfo { name, id, .. } = run[0].topic;
             if !self.offsets.topics.contains_key(name) {
                 self.offsets.topics.insert(name.clone(), id);
@@ -126,14 +133,12 @@ impl GroupCoordinator {
     }
 
     fn check_size(&self, group: &str, commits: &[Commit<'_>]) -> Result<(), ErrorCode> {
-        let (mut write_bytes, mut growth_bytes) = (0, 0);
-        for commit in commits {
-            write_bytes += commit.key(group).record_bytes(commit.metadata());
-            if write_bytes > self.settings.max_write_bytes {
-                return Err(ErrorCode::InvalidCommitOffsetSize);
-            }
-            growth_bytes += (self.offsets).growth_bytes(commit.key(group), commit.metadata());
+        let record_bytes =
+            |it: &Commit<'_>| OffsetKey::record_bytes(group, it.topic.name) + it.metadata().len();
+        if commits.iter().map(record_bytes).sum::<usize>() > self.settings.max_write_bytes {
+            return Err(ErrorCode::InvalidCommitOffsetSize);
         }
+        let growth_bytes = self.offsets.growth_bytes(group, commits);
         let has_room = if self.groups.get(group).is_some_and(|it| !it.is_empty()) {
             self.allowance.has_room_to_grow(growth_bytes)
         } else {
@@ -145,15 +150,16 @@ impl GroupCoordinator {
     }
 }
 
-pub(in crate::groups) fn commit_reply<'a>(
-    request: &'a OffsetCommitRequest,
-    mut error_code: impl FnMut(&'a OffsetCommitRequestTopic, &'a OffsetCommitRequestPartition) -> i16,
+/// Says the same of every partition.
+pub(in crate::groups) fn commit_reply(
+    request: &OffsetCommitRequest,
+    result: Result<(), ErrorCode>,
 ) -> OffsetCommitResponse {
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|partition| {
             OffsetCommitResponsePartition::default()
                 .with_partition_index(partition.partition_index)
-                .with_error_code(error_code(topic, partition))
+                .with_error_code(code(result))
         });
         OffsetCommitResponseTopic::default()
             .with_name(topic.name.clone())

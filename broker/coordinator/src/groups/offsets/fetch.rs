@@ -8,10 +8,9 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use klamm_protocol::ErrorCode;
 
-use super::belongs_to;
+use crate::Catalog;
 use crate::groups::records::offset::OffsetValue;
 use crate::groups::{GroupCoordinator, text};
-use crate::{Catalog, Set};
 
 /// Before this version an error can only be told for each partition.
 const GROUP_ERROR_VERSION: i16 = 2;
@@ -44,8 +43,6 @@ impl GroupCoordinator {
         version: i16,
         catalog: &dyn Catalog,
     ) -> Vec<OffsetFetchResponseTopics> {
-        // Asking for one partition many times must not multiply its metadata.
-        let mut with_metadata = Set::default();
         let fetch = |asked: &OffsetFetchRequestTopics| {
             let topic = match version {
                 TOPIC_ID_VERSION.. => catalog.topic_by_id(asked.topic_id),
@@ -56,13 +53,10 @@ impl GroupCoordinator {
                 return without_offsets(asked, error);
             };
             let stored = self.offsets.of_topic(group, topic.name);
-            let partitions = asked.partition_indexes.iter().filter_map(|&index| {
-                let value = stored.and_then(|stored| stored.get(index));
-                match value.filter(|value| belongs_to(value, topic.id)) {
-                    Some(value) => (value.metadata.is_empty()
-                        || with_metadata.insert((topic.id, index)))
-                    .then(|| committed(index, &value)),
-                    None => Some(uncommitted(index)),
+            let partitions = asked.partition_indexes.iter().map(|&index| {
+                match stored.and_then(|stored| stored.get(index)) {
+                    Some(value) if value.topic_id == topic.id => committed(index, &value),
+                    _ => uncommitted(index),
                 }
             });
             answering(asked).with_partitions(partitions.collect())
@@ -75,7 +69,7 @@ impl GroupCoordinator {
         let topics = stored.filter_map(|(name, partitions)| {
             let topic = catalog.topic(name)?;
             let partitions: Vec<_> = (partitions.iter())
-                .filter(|(_, value)| belongs_to(value, topic.id))
+                .filter(|(_, value)| value.topic_id == topic.id)
                 .map(|(index, value)| committed(index, &value))
                 .collect();
             (!partitions.is_empty()).then(|| {
@@ -96,6 +90,11 @@ pub(in crate::groups) fn fetch_refusal(
     version: i16,
     error: ErrorCode,
 ) -> OffsetFetchResponseGroup {
+    let error = match error {
+        // Java consumers before 3.9 give up on that error here.
+        ErrorCode::CoordinatorNotAvailable => ErrorCode::NotCoordinator,
+        other => other,
+    };
     let reply = OffsetFetchResponseGroup::default().with_group_id(request.group_id.clone());
     if version >= GROUP_ERROR_VERSION {
         return reply.with_error_code(error.code());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use crate::allowance::is_sparse;
+use crate::allowance::Trim;
 use crate::groups::records::offset::OffsetValue;
 
 /// Entries are sorted, in pages that each cover this many partitions, so that no order of commits
@@ -25,6 +25,7 @@ struct Entry {
 }
 
 /// What is usually the same for all the partitions, and then shared.
+#[derive(Clone)]
 struct Details {
     topic_id: Uuid,
     expire_timestamp: Option<i64>,
@@ -107,15 +108,24 @@ impl Partitions {
         }
     }
 
+    /// Gives this topic id to the offsets that have none.
+    pub fn adopt(&mut self, topic_id: Uuid) {
+        for entry in self.0.iter_mut().flatten() {
+            if entry.details.topic_id.is_nil() {
+                Arc::make_mut(&mut entry.details).topic_id = topic_id;
+            }
+        }
+    }
+
     /// Gives the length of the metadata that it removed.
     pub fn remove(&mut self, partition: i32) -> Option<usize> {
         let index = self.find_page(partition).ok()?;
         let page = &mut self.0[index];
         let entry = page.remove(find_entry(page, partition).ok()?);
+        page.trim();
         if page.is_empty() {
             self.0.remove(index);
-        } else if is_sparse(page.len(), page.capacity()) {
-            page.shrink_to_fit();
+            self.0.trim();
         }
         Some(entry.details.metadata.len())
     }

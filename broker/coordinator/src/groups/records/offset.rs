@@ -56,9 +56,9 @@ impl<'a> OffsetKey<'a> {
         fields.out.put_i32(self.partition);
     }
 
-    /// About what the record takes in a batch.
-    pub fn record_bytes(&self, metadata: &str) -> usize {
-        FIXED_BYTES + self.group.len() + self.topic.len() + metadata.len()
+    /// About what a record takes in a batch, without its metadata.
+    pub fn record_bytes(group: &str, topic: &str) -> usize {
+        FIXED_BYTES + group.len() + topic.len()
     }
 }
 

@@ -5,6 +5,7 @@ use std::hash::Hash;
 use indexmap::Equivalent;
 
 use crate::Map;
+use crate::allowance::Trim;
 
 /// A key whose count is 0 is absent.
 #[derive(Debug)]
@@ -33,9 +34,7 @@ impl<K: Hash + Eq> Tally<K> {
         let is_last = *count == 0;
         if is_last {
             self.0.swap_remove_index(index);
-            if self.0.len() < self.0.capacity() / 8 {
-                self.0.shrink_to_fit();
-            }
+            self.0.trim();
         }
         is_last
     }

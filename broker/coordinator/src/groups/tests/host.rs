@@ -137,6 +137,20 @@ impl Host {
         self.reply(token).expect("an immediate reply")
     }
 
+    /// How many records the next millisecond writes.
+    pub fn count_records_of_a_tick(&mut self) -> usize {
+        let earlier_count = self.log.len();
+        self.pass(1);
+        self.count_records_since(earlier_count)
+    }
+
+    pub fn count_records_since(&self, batch_count: usize) -> usize {
+        let headers = self.log[batch_count..]
+            .iter()
+            .flat_map(|it| batch::split(it));
+        headers.map(|(it, _)| it.last_offset() as usize + 1).sum()
+    }
+
     pub fn unanswered_count(&self) -> usize {
         self.open.len()
     }

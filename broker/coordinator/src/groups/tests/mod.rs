@@ -7,3 +7,4 @@ mod offsets;
 mod properties;
 mod rebalances;
 mod static_members;
+mod sweeps;

@@ -10,7 +10,6 @@ use uuid::Uuid;
 use super::actors::*;
 use super::host::Host;
 use crate::groups::{Request, Settings, text};
-use crate::machine::BATCH_BYTES;
 
 const RETENTION_MS: u64 = 100_000;
 const CHECK_MS: u64 = 1_000;
@@ -242,20 +241,13 @@ fn an_old_client_may_choose_its_retention() {
 }
 
 #[test]
-fn a_large_expiry_comes_in_steps_and_in_batches_of_bounded_size() {
+fn a_member_on_its_way_in_gets_no_offsets_expired() {
     let host = &mut forgetful_host();
-    let group = "g".repeat(200);
-    host.set_topic("wide", 10_000);
-    for start in (0..10_000).step_by(2_000) {
-        let parts: Vec<_> = (start..start + 2_000).map(|it| ("wide", it, 1)).collect();
-        store(host, &group, &parts);
-    }
-    let written = host.log.len();
-    host.pass(RETENTION_MS);
-    assert_ne!(offsets(host, &group), "");
-    host.pass(10);
-    assert!(host.compacted_log().is_empty());
-    assert!(host.log[written..].iter().all(|it| it.len() <= BATCH_BYTES));
+    store(host, GROUP, &[("a", 0, 1)]);
+    host.pass(RETENTION_MS - 1);
+    Member::new("ann").knock(host);
+    host.pass(CHECK_MS);
+    assert_eq!(offsets(host, GROUP), "a-0=1");
 }
 
 #[test]

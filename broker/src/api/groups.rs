@@ -65,8 +65,10 @@ pub fn member(context: &RequestContext) -> groups::Client {
         // Java leaves no zeros out.
         std::net::IpAddr::V6(address) => address.segments().map(|it| format!("{it:x}")).join(":"),
     };
+    // Replacing bytes that are not UTF-8 can make it longer than a reply or a record can hold.
+    let id = &context.client_id;
     groups::Client {
-        id: context.client_id.clone(),
+        id: id[..id.floor_char_boundary(i16::MAX as usize)].to_owned(),
         host: format!("/{host}"),
     }
 }

@@ -118,10 +118,13 @@ impl Member {
     }
 
     pub(super) fn size_bytes(&self) -> usize {
-        let protocols = self.protocols.iter();
-        let protocols = protocols.map(|it| PROTOCOL_BYTES + it.name.len() + it.metadata.len());
-        MEMBER_BYTES
-            + self.id.len()
+        MEMBER_BYTES + self.protocols.len() * PROTOCOL_BYTES + self.content_bytes()
+    }
+
+    /// Of its strings and bytes.
+    pub fn content_bytes(&self) -> usize {
+        let protocols = (self.protocols.iter()).map(|it| it.name.len() + it.metadata.len());
+        self.id.len()
             + self.instance_id.as_deref().map_or(0, str::len)
             + self.client.id.len()
             + self.client.host.len()

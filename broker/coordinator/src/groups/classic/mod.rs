@@ -32,7 +32,7 @@ use crate::machine::Unreadable;
 const GROUP_BYTES: usize = 768;
 
 pub(super) struct ClassicGroup {
-    id: Arc<str>,
+    pub id: Arc<str>,
     pub state: State,
     pub generation: i32,
     /// Empty until the group has had a member.

@@ -10,9 +10,11 @@ use klamm_settings::Quoted;
 
 use super::classic_members::profile_of;
 use super::embedded::{self, PROTOCOL_TYPE};
-use super::member::{Grant, Profile, Progress, Stage};
+use super::member::{Grant, Profile, Progress, Stage, key_bytes};
 use super::reconcile::Claim;
 use super::records::Record;
+use super::replay::PARTITION_BYTES;
+use super::target::NoRoom;
 use super::{ConsumerGroup, Refusal};
 use crate::Catalog;
 use crate::groups::classic::{self, ClassicGroup};
@@ -46,6 +48,15 @@ impl GroupCoordinator {
                 instance_id.is_none() || it.1.instance_id.as_deref() != instance_id
             };
             self.check_size_of_group(members.iter().filter(stays).count())?;
+            let bytes = members.iter().map(|(member_id, profile, progress)| {
+                let held_count = 2 * progress.assigned.len() + progress.revoking.len();
+                profile.bytes((id, member_id))
+                    + profile.topics.bytes()
+                    + held_count * PARTITION_BYTES
+            });
+            if !self.allowance.has_room_for(bytes.sum()) {
+                return Err(NoRoom.into());
+            }
             (epoch, is_settled) = (group.generation, group.state == classic::State::Stable);
         }
         if let Some(group) = self.groups.get_mut(id) {
@@ -89,11 +100,19 @@ impl GroupCoordinator {
                 BTreeSet::from_iter(partitions.map(|partition| Grant { partition, epoch }));
             Vec::from_iter(grants)
         };
-        let mut members = Vec::new();
+        let (mut members, mut write_bytes) = (Vec::new(), 0);
         for member in group.members.iter() {
             // A group in its first rebalance has yet to choose a protocol.
             let metadata = member.metadata(group.protocol.as_deref());
             let subscription = metadata.unwrap_or(&member.protocols[0].metadata);
+            // Its topics are written once more, and a partition with its epoch and in its target.
+            write_bytes += key_bytes((&group.id, &member.id))
+                + member.content_bytes()
+                + subscription.len()
+                + 2 * member.assignment.len();
+            if write_bytes > self.settings.max_write_bytes {
+                return Err("its records would exceed max.message.bytes of __consumer_offsets");
+            }
             let (subscription, assignment) = embedded::read_subscription(subscription, catalog)
                 .zip(embedded::read_assignment(&member.assignment, catalog))
                 .ok_or("a member's subscription or assignment is malformed")?;
@@ -141,16 +160,18 @@ impl GroupCoordinator {
         else {
             return;
         };
-        let embedded = members.values().map(|member| {
+        let (mut embedded, mut write_bytes) = (Vec::new(), 0);
+        for (member_id, member) in members {
             let mut protocols = member.profile.classic_protocols().iter();
             let (_, subscription) = protocols.find(|it| it.0 == *protocol).expect("all have it");
             let owned = member.progress.owned();
-            (
-                subscription,
-                embedded::write_assignment(owned, subscription, turn.world.catalog),
-            )
-        });
-        let embedded: Vec<_> = embedded.collect();
+            let assignment = embedded::write_assignment(owned, subscription, turn.world.catalog);
+            write_bytes += key_bytes((id, member_id)) + subscription.len() + assignment.len();
+            if write_bytes > settings.max_write_bytes {
+                return;
+            }
+            embedded.push((subscription, assignment));
+        }
         let values =
             (members.iter().zip(&embedded)).map(|((id, member), (subscription, assignment))| {
                 let profile = &member.profile;

@@ -12,6 +12,13 @@ pub const AWAY_EPOCH: i32 = -2;
 /// About what a member takes beside its texts and partitions, with its timers.
 const MEMBER_OVERHEAD_BYTES: usize = 640;
 const PROTOCOL_OVERHEAD_BYTES: usize = 128;
+/// What a topic's name takes beside its text in the description of a member.
+const DESCRIBED_NAME_BYTES: usize = 32;
+
+/// About what the tombstones of a member's three records take, each with both ids in its key.
+pub fn key_bytes((group_id, member_id): (&str, &str)) -> usize {
+    3 * (group_id.len() + member_id.len() + 16)
+}
 
 #[derive(Debug, Default)]
 pub struct Member {
@@ -96,15 +103,16 @@ impl Profile {
         self.classic.as_ref().map_or(&[], |it| &it.protocols)
     }
 
-    /// Without its topics, which it may share.
-    pub fn bytes(&self, member_id: &str) -> usize {
+    /// The group's id and shared topics are in memory once. They count for each member all the same,
+    /// so that the allowance bounds what one command can write or describe.
+    pub fn bytes(&self, ids: (&str, &str)) -> usize {
         let optional = [&self.instance_id, &self.rack_id, &self.regex];
         let texts = (optional.into_iter().flatten()).chain([&self.client_id, &self.client_host]);
         let protocols = self.classic_protocols().iter();
         let protocols = protocols.map(|(name, it)| name.len() + it.len() + PROTOCOL_OVERHEAD_BYTES);
-        MEMBER_OVERHEAD_BYTES
-            + member_id.len()
-            + texts.map(|it| it.len()).chain(protocols).sum::<usize>()
+        let topics = (self.topics.names().iter()).map(|name| name.len() + DESCRIBED_NAME_BYTES);
+        let parts = texts.map(|it| it.len()).chain(protocols).chain(topics);
+        MEMBER_OVERHEAD_BYTES + key_bytes(ids) + parts.sum::<usize>()
     }
 }
 

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use klamm_protocol::ErrorCode;
 
-use super::member::{Member, Profile, Progress, Stage};
+use super::member::{Member, Profile, Progress, Stage, key_bytes};
 use super::reconcile::Claim;
 use super::records::Record;
 use super::replay::GROUP_BYTES;
 use super::target::NoRoom;
 use super::{ConsumerGroup, Refusal, Timer, TimerKind};
 use crate::groups::{GroupCoordinator, Turn};
+use crate::machine::BATCH_BYTES;
 
 /// What became of a member's request.
 pub struct Advance {
@@ -42,8 +43,8 @@ impl GroupCoordinator {
             Some(group) => group.roster.subscriptions.growth_bytes(&profile.topics),
             None => GROUP_BYTES + id.len() + profile.topics.bytes(),
         };
-        let bytes = profile.bytes(member_id) + topics_bytes;
-        let has_room = match earlier.map(|earlier| earlier.bytes(member_id)) {
+        let bytes = profile.bytes((id, member_id)) + topics_bytes;
+        let has_room = match earlier.map(|earlier| earlier.bytes((id, member_id))) {
             Some(earlier) => (self.allowance).has_room_to_grow(bytes.saturating_sub(earlier)),
             None => self.allowance.has_room_for(bytes),
         };
@@ -138,7 +139,14 @@ impl GroupCoordinator {
         member_ids: &[Arc<str>],
         turn: &mut Turn<'_>,
     ) {
+        let mut written_bytes = 0;
         for member_id in member_ids {
+            if written_bytes > BATCH_BYTES {
+                written_bytes = 0;
+                self.refresh_epoch(id, true, turn);
+                turn.cut(self);
+            }
+            written_bytes += key_bytes((id, member_id));
             let group = self.consumer(id);
             let regex = group.roster.members[member_id].profile.regex.clone();
             group.write_removal(member_id, turn);

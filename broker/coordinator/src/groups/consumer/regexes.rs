@@ -10,7 +10,8 @@ use super::TimerKind;
 use super::pattern::Pattern;
 use super::records::Record;
 use crate::Catalog;
-use crate::groups::roster::TopicSet;
+use crate::allowance::Held;
+use crate::groups::roster::{NAME_OVERHEAD_BYTES, TopicSet};
 use crate::groups::{GroupCoordinator, Turn};
 
 /// A turn ends with the name that takes it past this many of the matcher's steps, at worst.
@@ -31,6 +32,8 @@ struct Search {
     began_at: u64,
     left: Names,
     found: BTreeSet<Arc<str>>,
+    /// For what it has found, between its turns.
+    held: Held,
 }
 
 enum Names {
@@ -85,6 +88,7 @@ impl GroupCoordinator {
             began_at,
             left,
             found: found.iter().cloned().collect(),
+            held: self.allowance.hold(0),
         };
         let regex = self.consumer_mut(id).regexes.entry(Arc::clone(text));
         regex.or_default().search = Some(search);
@@ -99,15 +103,23 @@ impl GroupCoordinator {
         let Some(regex) = group.regexes.get_mut(text) else {
             return false;
         };
-        // Only a log that another program wrote can hold an invalid one. It matches nothing.
-        let is_finished = |search: &mut Search| {
-            (Pattern::new(text).ok())
-                .is_none_or(|mut it| search.advance(&mut it, turn.world.catalog))
-        };
-        let Some(search) = regex.search.take_if(is_finished) else {
-            turn.set_timer(timer, turn.after(1));
+        let Some(mut search) = regex.search.take() else {
             return false;
         };
+        search.held.set(0);
+        // Only a log that another program wrote can hold an invalid one. It matches nothing.
+        if let Ok(mut pattern) = Pattern::new(text)
+            && !search.advance(&mut pattern, turn.world.catalog)
+        {
+            // One that is given up starts again at the next heartbeat.
+            let found_bytes = search.found.len() * NAME_OVERHEAD_BYTES;
+            if allowance.has_room_to_grow(found_bytes) {
+                search.held.set(found_bytes);
+                regex.search = Some(search);
+                turn.set_timer(timer, turn.after(1));
+            }
+            return false;
+        }
         let topics = TopicSet::from_iter(search.found);
         let is_same = regex.topics.as_ref() == Some(&topics);
         let earlier_bytes = regex.topics.as_ref().map_or(0, TopicSet::bytes);

@@ -123,7 +123,7 @@ impl ConsumerGroup {
             self.classic_protocols.add(Arc::clone(name));
         }
         self.classic_count += usize::from(profile.classic.is_some());
-        self.own_bytes += profile.bytes(id);
+        self.own_bytes += profile.bytes((&self.id, id));
     }
 
     fn count_out(&mut self, id: &str, profile: &Profile) {
@@ -143,7 +143,7 @@ impl ConsumerGroup {
             self.classic_protocols.remove(name);
         }
         self.classic_count -= usize::from(profile.classic.is_some());
-        self.own_bytes -= profile.bytes(id);
+        self.own_bytes -= profile.bytes((&self.id, id));
     }
 
     fn put_target(&mut self, id: &str, target: Option<Vec<Partition>>) {

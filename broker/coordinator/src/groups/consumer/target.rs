@@ -12,7 +12,10 @@ use super::records::Record;
 use super::replay::PARTITION_BYTES;
 use crate::groups::roster::{Partition, TopicSet};
 use crate::groups::{GroupCoordinator, Settings, Turn};
-use crate::{Catalog, Map};
+use crate::{Catalog, Map, Set};
+
+/// What a topic of each distinct subscription takes while an assignor runs.
+const SUBSCRIBED_TOPIC_BYTES: usize = 16;
 
 /// The node's groups may not take the memory that the new targets need.
 pub struct NoRoom;
@@ -51,6 +54,9 @@ impl GroupCoordinator {
             return Ok(());
         }
 
+        if !self.allowance.has_room_to_grow(group.problem_bytes()) {
+            return Err(NoRoom);
+        }
         let (problem, member_ids, topic_ids) = group.problem(world.catalog);
         let count: usize = problem.partition_counts.iter().map(|it| *it as usize).sum();
         let added = count.saturating_sub(roster.targets.values().map(Vec::len).sum());
@@ -102,6 +108,19 @@ impl ConsumerGroup {
             (catalog.topic_by_id(partitions[0].topic)).is_some_and(|topic| subscribes(topic.name))
         });
         topics.flatten().copied().collect()
+    }
+
+    /// Members with the same expression and different names each make a list of all that it matches.
+    fn problem_bytes(&self) -> usize {
+        if self.regexes.is_empty() {
+            return 0;
+        }
+        let mut seen = Set::default();
+        let sets = (self.roster.members.values()).map(|member| self.topic_sets(&member.profile));
+        let matched = sets.filter_map(|[names, matched]| {
+            (seen.insert((names?.identity(), matched?.identity()))).then_some(matched?)
+        });
+        matched.map(|it| it.names().len()).sum::<usize>() * SUBSCRIBED_TOPIC_BYTES
     }
 
     /// The group in an assignor's terms, and the ids of the members and topics by their numbers.

@@ -9,7 +9,7 @@ mod topic_log;
 use std::sync::Arc;
 
 pub use partitions::{Partition, by_topic, read_partitions, write_partitions};
-pub use subscriptions::{Subscriptions, TopicSet};
+pub use subscriptions::{NAME_OVERHEAD_BYTES, Subscriptions, TopicSet};
 pub use tally::Tally;
 pub use topic_log::TopicLog;
 

@@ -6,7 +6,7 @@ use super::Tally;
 use crate::Catalog;
 
 /// About what a name takes beside its text: in its list, and in the group's count.
-const NAME_OVERHEAD_BYTES: usize = 80;
+pub const NAME_OVERHEAD_BYTES: usize = 80;
 
 /// Distinct names in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -94,10 +94,11 @@ impl Subscriptions {
     /// Changes when one of the topics is created, deleted or given more partitions.
     pub fn hash(&self, catalog: &dyn Catalog) -> i64 {
         let topics = self.names().filter_map(|name| catalog.topic(name));
+        // No growth cancels another, as it could if the counts went into the checksums.
         let hashes = topics.map(|topic| {
-            let of_id = crc32c::crc32c(topic.id.as_bytes());
-            crc32c::crc32c_append(of_id, &topic.partition_count.to_be_bytes())
+            let weight = i64::from(crc32c::crc32c(topic.id.as_bytes())) + 1;
+            weight * i64::from(topic.partition_count)
         });
-        hashes.map(i64::from).sum()
+        hashes.fold(0, i64::wrapping_add)
     }
 }

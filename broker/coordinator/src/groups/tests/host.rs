@@ -60,6 +60,10 @@ impl Topics {
         topic.0
     }
 
+    pub fn insert(&mut self, name: &str, id: Uuid, partition_count: i32) {
+        self.by_name.insert(name.into(), (id, partition_count));
+    }
+
     pub fn remove(&mut self, name: &str) {
         self.by_name.remove(name);
     }
@@ -128,6 +132,10 @@ impl Host {
     /// Takes the reply, if it has come.
     pub fn reply(&mut self, token: Token) -> Option<Reply> {
         self.replies.remove(&token)
+    }
+
+    pub fn take_replies(&mut self) -> BTreeMap<Token, Reply> {
+        std::mem::take(&mut self.replies)
     }
 
     /// For a request that is answered at once.
@@ -226,6 +234,18 @@ impl Host {
         records.reverse();
         records.retain(|(key, value)| keys.insert(key.clone()) && value.is_some());
         records.iter().rev().map(batch_of).collect()
+    }
+
+    /// What a load reads if a compaction overtakes it: some records as they were, then each key's
+    /// last of those that the compaction covered, and then the rest.
+    pub fn partly_compacted_log(&self, rng: &mut fastrand::Rng) -> Vec<Bytes> {
+        let records = self.records();
+        let end = rng.usize(..=records.len());
+        let first = if rng.bool() { 0 } else { rng.usize(..=end) };
+        let last = BTreeMap::from_iter((0..end).map(|place| (&records[place].0, place)));
+        let kept = (records.iter().enumerate())
+            .filter(|(place, (key, _))| !(first..end).contains(place) || last[key] == *place);
+        kept.map(|(_, record)| batch_of(record)).collect()
     }
 
     fn step(&mut self, step: impl FnOnce(&mut Driver<GroupCoordinator>, &World<'_>)) {

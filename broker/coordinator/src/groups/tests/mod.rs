@@ -1,4 +1,4 @@
-mod actors;
+pub(super) mod actors;
 mod admin;
 mod formats;
 pub(super) mod host;

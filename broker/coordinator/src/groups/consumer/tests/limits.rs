@@ -1,6 +1,11 @@
 //! Requests that are refused, and what a group may cost.
 
+use kafka_protocol::messages::LeaveGroupRequest;
+use kafka_protocol::messages::leave_group_request::MemberIdentity;
+
+use super::actors::{Actor, Protocol, settle};
 use super::*;
+use crate::machine::BATCH_BYTES;
 
 #[test]
 fn a_faulty_heartbeat_is_refused_before_anything_is_written() {
@@ -61,5 +66,69 @@ fn members_and_targets_stay_within_the_allowance() {
     let refused = (0..200).find_map(|index| told(host, joining(&format!("member{index}"))).err());
     assert_eq!(refused, Some(GroupMaxSizeReached));
     assert!(told(host, beat("one", 2)).is_ok());
+    assert!(host.allowance.held_bytes() <= LIMIT_BYTES);
+}
+
+/// How many members get in before the allowance is spent.
+fn count_admitted(host: &mut Host, request: impl Fn(&str) -> Heartbeat) -> usize {
+    let names = (0..1_000).map(|index| format!("member{index}"));
+    names
+        .take_while(|it| told(host, request(it)).is_ok())
+        .count()
+}
+
+#[test]
+fn what_members_share_counts_for_each_since_it_is_written_and_described_for_each() {
+    let long = &"x".repeat(30_000);
+    let host = || Host::with_allowance(Settings::default(), 1_000_000);
+    let in_long_group = |name: &str| joining(name).with_group_id(text(long).into());
+    assert_eq!(count_admitted(&mut host(), in_long_group), 9);
+    let of_long_topic = |name: &str| subscribed(joining(name), &[long]);
+    assert_eq!(count_admitted(&mut host(), of_long_topic), 27);
+}
+
+#[test]
+fn many_members_leave_in_batches_that_each_raise_the_epoch() {
+    let (host, group) = (&mut host(), text(&"x".repeat(30_000)));
+    let names = Vec::from_iter((0..30).map(|index| text(&format!("member{index}"))));
+    for name in &names {
+        told(host, joining(name).with_group_id(group.clone().into())).unwrap();
+    }
+    let members = (names.into_iter()).map(|it| MemberIdentity::default().with_member_id(it));
+    let request = LeaveGroupRequest::default().with_group_id(group.into());
+    let batch_count = host.log.len();
+    host.ask(5, Request::Leave(request.with_members(members.collect())));
+    assert!(host.log.iter().all(|it| it.len() < 2 * BATCH_BYTES));
+    host.log.truncate(batch_count + 1);
+    host.reload();
+    assert_eq!(listed(host), "consumer Assigning");
+}
+
+#[test]
+fn an_upgrade_that_needs_too_much_is_refused_and_the_classic_group_goes_on() {
+    for (max_write_bytes, limit_bytes, error) in [
+        (6_000, usize::MAX, GroupIdNotFound),
+        (usize::MAX, 100_000, GroupMaxSizeReached),
+    ] {
+        let settings = Settings {
+            max_write_bytes,
+            ..Settings::default()
+        };
+        let host = &mut Host::with_allowance(settings, limit_bytes);
+        host.set_topic("a", 1_000);
+        settle(host, &mut [Actor::new(Protocol::Eager, None)]);
+        assert_eq!(told(host, joining("one")), Err(error));
+        assert_eq!(listed(host), "classic Stable");
+    }
+}
+
+#[test]
+fn searches_under_way_stay_within_the_allowance() {
+    const LIMIT_BYTES: usize = 200_000;
+    let host = &mut Host::with_allowance(Settings::default(), LIMIT_BYTES);
+    (0..1_000).for_each(|index| _ = host.topics.set(&format!("topic{index}"), 1));
+    let searching =
+        |name: &str| joining(name).with_subscribed_topic_regex(Some(text(&format!("{name}|.*"))));
+    assert!(count_admitted(host, searching) < 50);
     assert!(host.allowance.held_bytes() <= LIMIT_BYTES);
 }

@@ -1,5 +1,6 @@
 mod actors;
 mod conversions;
+mod disorder;
 mod formats;
 mod heartbeats;
 mod limits;

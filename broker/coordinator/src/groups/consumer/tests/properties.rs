@@ -12,12 +12,19 @@ use crate::groups::roster::Partition;
 use crate::groups::{Group, GroupCoordinator};
 use crate::{Allowance, Catalog};
 
-const SEEDS: u64 = 80;
 const STEPS: usize = 300;
 const SUBSCRIPTIONS: [&[&str]; 5] = [&["a"], &["a"], &["a", "b"], &["b", "c"], &[]];
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
+}
+
+/// Scales with `PROPTEST_CASES`, as the other properties do.
+pub fn seeds(usual_count: u64) -> impl Iterator<Item = u64> {
+    const USUAL_CASES: u64 = 256;
+    let count =
+        usual_count * u64::from(proptest::test_runner::Config::default().cases) / USUAL_CASES;
+    (0..count).inspect(|seed| println!("seed {seed}"))
 }
 
 /// All of a consumer group that is in the log, and what replay derives from that.
@@ -41,8 +48,12 @@ fn durable(machine: &GroupCoordinator) -> Option<String> {
     Some(format!("{state:#?}"))
 }
 
-fn check_log(host: &Host) {
-    for log in [&host.log, &host.compacted_log()] {
+pub fn check_log(host: &Host, rng: &mut Rng) {
+    for log in [
+        &host.log,
+        &host.compacted_log(),
+        &host.partly_compacted_log(rng),
+    ] {
         let loaded = host.load(log, &Allowance::new(usize::MAX)).unwrap();
         assert_eq!(durable(loaded.machine()), durable(host.machine()));
     }
@@ -80,7 +91,7 @@ fn disturb(host: &mut Host, actors: &mut Vec<Actor>, protocols: &[Protocol], rng
             }
         }
         7..9 => {
-            check_log(host);
+            check_log(host, rng);
             if rng.bool() {
                 host.log = host.compacted_log();
             }
@@ -127,7 +138,7 @@ fn run(seed: u64) -> usize {
         host.pass(SESSION_MS / 4);
     }
     settle(host, &mut actors);
-    check_log(host);
+    check_log(host, rng);
     let reads =
         |actor: &Actor, name: &str| actor.topics.contains(&name) || actor.regex.contains(name);
     for topic in host.topics.topics_from("") {
@@ -159,10 +170,6 @@ fn run(seed: u64) -> usize {
 
 #[test]
 fn no_partition_has_two_owners_the_log_gives_the_state_and_every_group_settles() {
-    let runs = (0..SEEDS).map(|seed| {
-        println!("seed {seed}");
-        run(seed)
-    });
-    let conversion_count: usize = runs.sum();
-    assert!(conversion_count > SEEDS as usize, "{conversion_count}");
+    let conversion_counts = Vec::from_iter(seeds(80).map(run));
+    assert!(conversion_counts.iter().sum::<usize>() > conversion_counts.len());
 }

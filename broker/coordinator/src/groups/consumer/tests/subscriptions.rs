@@ -96,3 +96,17 @@ fn an_invalid_expression_changes_nothing() {
     assert_eq!(told(host, beat("one", 2)), Ok((2, None)));
     assert_eq!(told(host, by_regex(beat("one", 2), "")), given(2, &[]));
 }
+
+#[test]
+fn topics_that_grow_together_are_noticed() {
+    let host = &mut host();
+    // With these ids, a sum of checksums of id and count is the same at 6 partitions and at 12.
+    for (name, id) in [("b", 1_510), ("c", 2_048)] {
+        host.topics.insert(name, Uuid::from_u128(id), 6);
+    }
+    told(host, subscribed(joining("one"), &["b", "c"])).unwrap();
+    host.set_topic("b", 12);
+    host.set_topic("c", 12);
+    let (_, indexes) = told(host, beat("one", 2)).unwrap();
+    assert_eq!(indexes.map(|it| it.len()), Some(24));
+}

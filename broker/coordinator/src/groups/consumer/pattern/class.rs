@@ -24,6 +24,13 @@ pub fn with_both_cases(set: Set) -> Set {
     set | (set & UPPER) << CASE_DISTANCE | (set & LOWER) >> CASE_DISTANCE
 }
 
+/// With the ASCII letters that the range's other characters are a case of.
+pub fn range_in_any_case(first: char, last: char) -> Set {
+    let twins = [('\u{17f}', 's'), ('\u{212a}', 'k')].into_iter();
+    let twins = twins.filter(|(other, _)| (first..=last).contains(other));
+    with_both_cases(twins.fold(range(first, last), |set, (_, twin)| set | one(twin)))
+}
+
 /// `[:name:]`
 pub fn posix(name: &str) -> Option<Set> {
     Some(match name {
@@ -51,7 +58,14 @@ pub fn unicode(name: &str) -> Option<Set> {
     if !name.starts_with(|c: char| c.is_ascii_uppercase()) || !name.chars().all(is_name) {
         return None;
     }
-    let class = regex_syntax::parse(&format!(r"\p{{{name}}}")).ok()?;
+    let property = match name {
+        "Any" => return Some(Set::MAX),
+        "Cs" | "Unknown" | "Yi" => return Some(0),
+        "Cn" | "LC" => return None,
+        _ if name.len() <= 2 => "gc",
+        _ => "sc",
+    };
+    let class = regex_syntax::parse(&format!(r"\p{{{property}={name}}}")).ok()?;
     Some(match class.kind() {
         HirKind::Class(Class::Unicode(class)) => (class.iter())
             .take_while(|part| part.start().is_ascii())

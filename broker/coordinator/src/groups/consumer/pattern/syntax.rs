@@ -9,10 +9,11 @@ use super::{Invalid, MAX_SIZE};
 pub const TOO_LARGE: Invalid = "it is too large";
 const BAD_ESCAPE: Invalid = "invalid escape sequence";
 const BAD_CLASS: Invalid = "invalid character class range";
+const TOO_DEEP: Invalid = "it nests too deeply";
 const BAD_GROUP: Invalid = "invalid or unsupported Perl syntax";
 
 const MAX_COUNT: u32 = 1_000;
-/// Reading and compiling both recurse.
+/// Of groups, and of repetitions of repetitions. Reading and compiling both recurse.
 const MAX_DEPTH: usize = 50;
 
 pub fn parse(expression: &str) -> Result<Hir, Invalid> {
@@ -20,6 +21,8 @@ pub fn parse(expression: &str) -> Result<Hir, Invalid> {
         rest: expression,
         ignores_case: false,
         size: 0,
+        stacked_count: 0,
+        group_names: crate::Set::default(),
     };
     let parsed = parser.alternatives(0)?;
     match parser.rest {
@@ -33,6 +36,9 @@ struct Parser<'a> {
     /// The other flags concern line ends and greed, which cannot matter to a whole topic name.
     ignores_case: bool,
     size: usize,
+    /// Repetitions that a change of flags or an empty quote let follow another.
+    stacked_count: usize,
+    group_names: crate::Set<&'a str>,
 }
 
 impl<'a> Parser<'a> {
@@ -70,13 +76,19 @@ impl<'a> Parser<'a> {
     fn sequence(&mut self, depth: usize) -> Result<Hir, Invalid> {
         let mut items = Vec::new();
         let mut size_before_last = self.size;
-        let mut is_repeated = false;
+        let (mut is_repeated, mut follows_operator) = (false, false);
         while !self.rest.is_empty() && !self.rest.starts_with(['|', ')']) {
             let size_before = self.size;
+            // RE2/J counts a plain `{` as an operator here.
+            let is_operator = self.rest.starts_with(['*', '+', '?', '{']);
+            let follows_operator = std::mem::replace(&mut follows_operator, is_operator);
             if let Some((min, max)) = self.repetition()? {
                 let repeated = (items.pop()).ok_or("missing argument to repetition operator")?;
-                if std::mem::replace(&mut is_repeated, true) {
+                self.stacked_count += usize::from(std::mem::replace(&mut is_repeated, true));
+                if follows_operator {
                     return Err("invalid nested repetition operator");
+                } else if self.stacked_count > MAX_DEPTH {
+                    return Err(TOO_DEEP);
                 }
                 let copies = max.unwrap_or(min).max(1) as usize;
                 self.grow((self.size - size_before_last) * (copies - 1) + copies)?;
@@ -95,7 +107,7 @@ impl<'a> Parser<'a> {
                 {
                     (size_before_last, is_repeated) = (self.size, false);
                     self.grow(1)?;
-                    items.push(class::to_hir(self.cased(class::one(character), false)));
+                    items.push(class::to_hir(self.range(character, character)));
                 }
             } else if let Some(item) = self.item(depth)? {
                 (size_before_last, is_repeated) = (size_before, false);
@@ -163,7 +175,7 @@ impl<'a> Parser<'a> {
             set
         } else {
             let character = self.character()?;
-            self.cased(class::one(character), false)
+            self.range(character, character)
         };
         Ok(Some(class::to_hir(set)))
     }
@@ -174,7 +186,9 @@ impl<'a> Parser<'a> {
             let is_word = |c| class::one(c) & class::WORD != 0;
             let name = self.take_until(">");
             let name = name.filter(|name| !name.is_empty() && name.chars().all(is_word));
-            name.ok_or("invalid named capture")?;
+            if !(self.group_names).insert(name.ok_or("invalid named capture")?) {
+                return Err("duplicate capture group name");
+            }
         } else if self.take("?") {
             let (mut sets, mut lacks_flag) = (true, false);
             loop {
@@ -189,7 +203,7 @@ impl<'a> Parser<'a> {
             }
         }
         if depth == MAX_DEPTH {
-            return Err("it nests too deeply");
+            return Err(TOO_DEEP);
         }
         let inside = self.alternatives(depth + 1)?;
         self.ignores_case = outside;
@@ -205,11 +219,13 @@ impl<'a> Parser<'a> {
         while !self.take("]") {
             set |= self.part_of_brackets()?;
         }
-        Ok(self.cased(set, is_negated))
+        Ok(if is_negated { !set } else { set })
     }
 
     fn part_of_brackets(&mut self) -> Result<Set, Invalid> {
-        if let Some(inside) = self.rest.strip_prefix("[:") {
+        if self.rest.starts_with("[:]") {
+            return Err(BAD_CLASS);
+        } else if let Some(inside) = self.rest.strip_prefix("[:") {
             // A search that finds nothing reads all the rest, so it counts.
             self.grow(inside.find(":]").unwrap_or(inside.len()) / 64)?;
             if let Some((name, rest)) = inside.split_once(":]") {
@@ -224,7 +240,7 @@ impl<'a> Parser<'a> {
         let is_range = !self.rest.starts_with("-]") && self.take("-");
         let last = if is_range { self.character()? } else { first };
         (first <= last)
-            .then(|| class::range(first, last))
+            .then(|| self.range(first, last))
             .ok_or(BAD_CLASS)
     }
 
@@ -260,8 +276,23 @@ impl<'a> Parser<'a> {
         is_negated: bool,
     ) -> Result<Set, Invalid> {
         let opposite = name.strip_prefix('^');
-        let set = find(opposite.unwrap_or(name)).ok_or(BAD_CLASS)?;
-        Ok(self.cased(set, is_negated != opposite.is_some()))
+        let (name, is_negated) = (opposite.unwrap_or(name), is_negated != opposite.is_some());
+        let set = find(name).ok_or(BAD_CLASS)?;
+        Ok(match name {
+            // RE2/J's table of this one's other cases has only two letters.
+            "Ll" if self.ignores_case => {
+                let set = set | class::one('K') | class::one('S');
+                if is_negated { !set } else { set }
+            }
+            _ => self.cased(set, is_negated),
+        })
+    }
+
+    fn range(&self, first: char, last: char) -> Set {
+        match self.ignores_case {
+            true => class::range_in_any_case(first, last),
+            false => class::range(first, last),
+        }
     }
 
     fn cased(&self, mut set: Set, is_negated: bool) -> Set {
@@ -282,7 +313,11 @@ impl<'a> Parser<'a> {
     fn escaped(&mut self) -> Option<char> {
         let number = |digits: &str, radix| {
             let code = u32::from_str_radix(digits, radix).ok();
-            char::from_u32(code.filter(|_| !digits.starts_with('+'))?)
+            char::from_u32(match code.filter(|_| !digits.starts_with('+'))? {
+                // A surrogate is no `char`, and as far from ASCII as its neighbour.
+                0xd800..0xe000 => 0xd7ff,
+                code => code,
+            })
         };
         let octal = self.rest.bytes().take(3);
         let octal_count = octal.take_while(|it| matches!(it, b'0'..=b'7')).count();

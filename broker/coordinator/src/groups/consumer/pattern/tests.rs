@@ -25,6 +25,9 @@ fn expressions_match_whole_names_as_in_re2() {
         (r"\x61\x{62}\143\-\_", &["abc-_"], &["abc"]),
         (r"a\b.b\B.|\<c", &["a-bb"], &["aabb", "a-b-", "c"]),
         (r"(?P<one>a)(?<two>b)\z", &["ab"], &["a"]),
+        ("(?i)\u{212a}[Ā-Ȁ]", &["ks", "KS"], &["kk"]),
+        (r"(?i)\p{Lu}\p{Ll}|\p{Cs}|\x{d800}", &["aa", "aK"], &["aA"]),
+        (r"a{2}(?i)+b?\Q\E*", &["aa", "aaaaBb"], &["aaa"]),
         ("é|[à-ü]|[^é]", &["e"], &["ee"]),
     ];
     for (expression, matching, others) in table {
@@ -44,6 +47,7 @@ fn what_re2_refuses_is_refused() {
     let table = [
         "[", "[]", "[b-a]", "(", ")", "*a", "a**", "a*+", "a{2}{3}", "a{1001}", "a{3,2}", r"\", r"\1",
         r"\e", r"\xg1", r"\pX", r"\p{Nope}", "[[:nope:]]", "(?=a)", "(?<!a)", "(?x)a", "(?-)", "(?P<>a)",
+        r"\p{Alpha}", r"\p{Cn}", "{*", "[[:]", "(?<a>b)(?<a>c)",
     ];
     for expression in table {
         assert!(Pattern::new(expression).is_err(), "{expression}");
@@ -59,6 +63,7 @@ fn size_and_depth_are_limited() {
         "((){1000}){1000}".to_owned(),
         "a".repeat(MAX_SIZE + 1),
         "(".repeat(10_000),
+        format!("a{}", "*(?i)".repeat(5_000)),
         format!("[{}]", r"\pL".repeat(10_000)),
         format!("[{}]", "[:".repeat(10_000)),
     ] {

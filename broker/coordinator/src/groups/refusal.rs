@@ -17,6 +17,10 @@ pub(super) fn refusal(command: &Command, error: ErrorCode) -> Reply {
         Request::Join(request, _) => {
             classic::join_refusal(&request.member_id, command.version, error)
         }
+        // A Java consumer throws on this error here, and a load ends any rebalance under way.
+        Request::Sync(_) if error == ErrorCode::CoordinatorLoadInProgress => {
+            classic::sync_refusal(ErrorCode::RebalanceInProgress)
+        }
         Request::Sync(_) => classic::sync_refusal(error),
         // Clients do not expect this error of a heartbeat, and sessions start afresh after the load.
         Request::Heartbeat(_) if error == ErrorCode::CoordinatorLoadInProgress => {

@@ -6,7 +6,8 @@ use klamm_protocol::ErrorCode::*;
 
 use super::actors::*;
 use super::host::Host;
-use crate::groups::Request;
+use crate::groups::{Command, GroupCoordinator, Request};
+use crate::machine::Machine;
 
 fn ann_and_bob(host: &mut Host) -> (Member, Member) {
     pair(host, Member::new("ann"), Member::new("bob"))
@@ -313,4 +314,21 @@ fn a_new_coordinator_carries_on_with_the_generation_and_fresh_sessions() {
     assert_eq!(bob.commit(host, "a", 0, 1), Ok(()));
     host.pass(1);
     assert_eq!(ann.heartbeat(host), Err(UnknownMemberId));
+}
+
+#[test]
+fn a_loading_coordinator_tells_members_only_what_their_clients_expect() {
+    let refuse = |request| {
+        GroupCoordinator::refusal(
+            &Command {
+                version: 4,
+                request,
+            },
+            CoordinatorLoadInProgress,
+        )
+    };
+    let synced = unwrap_reply!(Sync, refuse(Request::Sync(Default::default())));
+    assert_eq!(outcome(synced.error_code), Err(RebalanceInProgress));
+    let heard = unwrap_reply!(Heartbeat, refuse(Request::Heartbeat(Default::default())));
+    assert_eq!(outcome(heard.error_code), Ok(()));
 }

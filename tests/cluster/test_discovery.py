@@ -53,7 +53,10 @@ def test_names_that_resolve_late_and_then_change(plan_cluster, network, tmp_path
 
 
 def test_bootstrap_servers_and_a_controller_with_a_new_disk(plan_cluster, pytestconfig):
-    """The broker names only one of the controllers. Kafka gives the new disk no vote, and Klamm does."""
+    """The broker names only one of the controllers, and on Kafka so does a controller.
+
+    Kafka gives the new disk no vote, and Klamm does.
+    """
     on_kafka = pytestconfig.getoption("broker") == "kafka"
     cluster = plan_cluster(brokers=1, separate_controllers=3)
     addresses = {node_id: f"{cluster.nodes[node_id].ip}:{CONTROLLER_PORT}" for node_id in sorted(cluster.controllers)}
@@ -62,6 +65,7 @@ def test_bootstrap_servers_and_a_controller_with_a_new_disk(plan_cluster, pytest
         node.settings["controller.quorum.bootstrap.servers"] = ",".join(addresses.values())
     cluster.nodes[1].settings["controller.quorum.bootstrap.servers"] = addresses[102]
     if on_kafka:
+        cluster.nodes[103].settings["controller.quorum.bootstrap.servers"] = addresses[101]
         founders = ",".join(f"{node_id}@{address}:{directory_id(node_id)}" for node_id, address in addresses.items())
         for node_id in cluster.controllers:
             cluster.nodes[node_id].format_options = [f"--initial-controllers={founders}"]

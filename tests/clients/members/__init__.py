@@ -53,14 +53,19 @@ def _go(client: str) -> Callable[[], list[str]]:
     return lambda: [str(cached("go-members", module.iterdir(), build) / "member"), client]
 
 
-def _kafkajs() -> list[str]:
+def node_package() -> Path:
+    """A copy of kafkajs/ with its dependencies, ESLint among them."""
     package = _HERE / "kafkajs"
 
     def install(output: Path) -> None:
         shutil.copytree(package, output, dirs_exist_ok=True)
         run(["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=output, timeout_seconds=None)
 
-    return ["node", str(cached("kafkajs-member", package.iterdir(), install) / "member.js")]
+    return cached("kafkajs-member", package.iterdir(), install)
+
+
+def _kafkajs() -> list[str]:
+    return ["node", str(node_package() / "member.js")]
 
 
 @dataclass(frozen=True)

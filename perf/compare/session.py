@@ -146,9 +146,10 @@ class Session:
 
     def _settle(self, row: Row) -> None:
         members = self.options.members
+        shape = [f"--members={members}", f"--partitions={PARTITIONS_EACH * members}"]
 
         def settle(bench: Bench) -> Work:
-            return bench.run("settle", *row.load, f"--members={members}", f"--partitions={PARTITIONS_EACH * members}")
+            return bench.run("settle", *row.load, *shape, *self.options.load_options)
 
         def settle_for(bench: Bench, seconds: float) -> None:
             deadline = time.monotonic() + seconds

@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
     JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest, SyncGroupResponse,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
-use klamm_protocol::ErrorCode::{MemberIdRequired, RebalanceInProgress};
+use klamm_protocol::ErrorCode;
 use klamm_protocol::frame::{decode_response, encode_request};
 
 use crate::cluster::{CLIENT_ID, Client, Topic, check};
@@ -135,32 +135,32 @@ impl Member {
     }
 
     pub fn take_response(&mut self, group: &Group, frame: Bytes) -> Result<()> {
-        let step = match self.step {
-            Step::Join => self.joined(group, decode_response(frame, JOIN_VERSION)?.1),
-            Step::Sync(_) => self.synced(decode_response(frame, SYNC_VERSION)?.1),
+        self.step = match self.step {
+            Step::Join => self.joined(group, decode_response(frame, JOIN_VERSION)?.1)?,
+            Step::Sync(_) => self.synced(decode_response(frame, SYNC_VERSION)?.1)?,
             Step::Heartbeat => {
                 let response: HeartbeatResponse = decode_response(frame, HEARTBEAT_VERSION)?.1;
-                check(response.error_code)
-                    .map(|()| Step::Heartbeat)
-                    .context("sending a heartbeat")
+                match (self.must_join(response.error_code)).context("sending a heartbeat")? {
+                    true => Step::Join,
+                    false => Step::Heartbeat,
+                }
             }
             Step::ConsumerHeartbeat { .. } => {
-                self.heard(decode_response(frame, CONSUMER_VERSION)?.1)
+                self.heard(decode_response(frame, CONSUMER_VERSION)?.1)?
             }
-        };
-        self.step = match step {
-            Err(error)
-                if matches!(
-                    error.downcast_ref(),
-                    Some(MemberIdRequired | RebalanceInProgress)
-                ) =>
-            {
-                self.partitions = None;
-                Step::Join
-            }
-            step => step?,
         };
         Ok(())
+    }
+
+    /// Gives up its partitions if so.
+    fn must_join(&mut self, error_code: i16) -> Result<bool, ErrorCode> {
+        match check(error_code) {
+            Err(ErrorCode::MemberIdRequired | ErrorCode::RebalanceInProgress) => {
+                self.partitions = None;
+                Ok(true)
+            }
+            outcome => outcome.map(|()| false),
+        }
     }
 
     /// The leader gives each member a range of the partitions.
@@ -169,7 +169,12 @@ impl Member {
             response.member_id.to_string().into(),
             response.generation_id,
         );
-        check(response.error_code).context("joining the group")?;
+        if self
+            .must_join(response.error_code)
+            .context("joining the group")?
+        {
+            return Ok(Step::Join);
+        }
         let (count, members) = (group.topic.partition_count, response.members.len());
         let start = |place: usize| (place * count / members) as i32;
         let assignments = response
@@ -189,7 +194,12 @@ impl Member {
     }
 
     fn synced(&mut self, response: SyncGroupResponse) -> Result<Step> {
-        check(response.error_code).context("syncing with the group")?;
+        if self
+            .must_join(response.error_code)
+            .context("syncing with the group")?
+        {
+            return Ok(Step::Join);
+        }
         let mut bytes = response.assignment;
         ensure!(bytes.starts_with(&[0, 0]), "a member got no assignment");
         let assignment = ConsumerProtocolAssignment::decode(&mut bytes.split_off(2), 0)?;

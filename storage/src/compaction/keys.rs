@@ -3,18 +3,21 @@
 //! Keys are kept and compared whole, so two that share a hash cost only time.
 
 use std::hash::Hasher;
+use std::hint::black_box;
 use std::ops::Range;
 
 use foldhash::SharedSeed;
 use foldhash::quality::FoldHasher;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
-use klamm_protocol::batch::Record;
+use klamm_protocol::batch::{BatchError, Record, Records};
 
 /// Each part grows by itself, so that no growth holds up the core or needs much memory at once.
 const PARTS: usize = 256;
 /// Keeps places and numbers within 32 bits, with room for the batch that passes the limit.
 const MAX_BYTES: usize = 1 << 30;
+/// The keys that are looked up together.
+const RUN_KEYS: usize = 32;
 
 /// A hash whose collisions nobody can choose without its seeds.
 pub(crate) struct Seeded(u64, SharedSeed);
@@ -72,6 +75,25 @@ impl Slot {
     }
 }
 
+/// A record, ready to be looked up.
+#[derive(Clone, Copy, Default)]
+struct Probe<'a> {
+    key: Option<&'a [u8]>,
+    is_tombstone: bool,
+    part: usize,
+    hash: u32,
+}
+
+impl Probe<'_> {
+    fn fate_if_last(&self) -> Fate {
+        match self.key {
+            None => Fate::Superseded,
+            Some(_) if self.is_tombstone => Fate::Tombstone,
+            Some(_) => Fate::Value,
+        }
+    }
+}
+
 /// The table looks at both ends of a hash.
 fn spread(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
@@ -110,24 +132,55 @@ impl<H: KeyHash> Keys<H> {
         self.is_empty() || self.parts_bytes + self.fates.len() + records <= self.limit_bytes
     }
 
-    #[inline]
-    fn locate(&self, key: &[u8]) -> (usize, u32) {
-        let hash = self.hash.of(key);
-        ((hash >> 32) as usize % PARTS, hash as u32)
+    fn probe<'a>(&self, record: &Record<'a>) -> Probe<'a> {
+        let hash = self.hash.of(record.key.unwrap_or_default());
+        Probe {
+            key: record.key,
+            is_tombstone: record.value.is_none(),
+            part: (hash >> 32) as usize % PARTS,
+            hash: hash as u32,
+        }
+    }
+
+    /// Takes the next few records, and brings their slots and keys into the CPU's cache. A look-up
+    /// misses that three times in a row, and in loops this short the misses of many keys overlap.
+    fn next_run<'a, 'b>(
+        &self,
+        records: &mut Records<'a>,
+        run: &'b mut [Probe<'a>; RUN_KEYS],
+    ) -> Result<&'b [Probe<'a>], BatchError> {
+        let mut count = 0;
+        for (probe, record) in run.iter_mut().zip(records) {
+            *probe = self.probe(&record?);
+            count += 1;
+        }
+        let (run, mut starts) = (&run[..count], [0; RUN_KEYS]);
+        for (start, &Probe { part, hash, .. }) in starts.iter_mut().zip(run) {
+            let slot = (self.parts[part].table).find(spread(hash), |slot| slot.hash == hash);
+            *start = slot.map_or(0, |slot| slot.key.start as usize);
+        }
+        for (start, probe) in starts.into_iter().zip(run) {
+            black_box(self.parts[probe.part].keys.get(start).copied());
+        }
+        Ok(run)
+    }
+
+    pub fn add(&mut self, mut records: Records<'_>) -> Result<(), BatchError> {
+        let mut room = [Probe::default(); RUN_KEYS];
+        while let run @ [_, ..] = self.next_run(&mut records, &mut room)? {
+            run.iter().for_each(|probe| self.add_one(probe));
+        }
+        Ok(())
     }
 
     #[inline]
-    pub fn add(&mut self, record: &Record<'_>) {
-        let Some(key) = record.key else {
-            return self.fates.push(Fate::Superseded);
-        };
+    fn add_one(&mut self, probe: &Probe<'_>) {
         let number = self.fates.len() as u32;
-        self.fates.push(match record.value {
-            Some(_) => Fate::Value,
-            None => Fate::Tombstone,
-        });
-        let (part, hash) = self.locate(key);
-        let part = &mut self.parts[part];
+        self.fates.push(probe.fate_if_last());
+        let (Some(key), hash) = (probe.key, probe.hash) else {
+            return;
+        };
+        let part = &mut self.parts[probe.part];
         let bytes_before = part.bytes();
         let Part { table, keys } = part;
         let is_same = |slot: &Slot| slot.holds(hash, key, keys);
@@ -152,19 +205,23 @@ impl<H: KeyHash> Keys<H> {
         self.parts_bytes += part.bytes() - bytes_before;
     }
 
-    /// The fate of a record that comes before all that were added.
-    #[inline]
-    pub(super) fn fate_of_earlier(&self, record: &Record<'_>) -> Fate {
-        let is_known = |key| {
-            let (part, hash) = self.locate(key);
-            let Part { table, keys } = &self.parts[part];
-            (table.find(spread(hash), |slot| slot.holds(hash, key, keys))).is_some()
+    /// Lists the fates of records that come before all that were added.
+    pub(super) fn judge_earlier(
+        &self,
+        mut records: Records<'_>,
+        fates: &mut Vec<Fate>,
+    ) -> Result<(), BatchError> {
+        let fate = |probe: &Probe<'_>| {
+            let (Part { table, keys }, hash) = (&self.parts[probe.part], probe.hash);
+            let find = |key| table.find(spread(hash), |slot| slot.holds(hash, key, keys));
+            (probe.key.and_then(find)).map_or(probe.fate_if_last(), |_| Fate::Superseded)
         };
-        match record.value {
-            _ if record.key.is_none_or(is_known) => Fate::Superseded,
-            Some(_) => Fate::Value,
-            None => Fate::Tombstone,
+        let mut room = [Probe::default(); RUN_KEYS];
+        fates.clear();
+        while let run @ [_, ..] = self.next_run(&mut records, &mut room)? {
+            fates.extend(run.iter().map(fate));
         }
+        Ok(())
     }
 
     pub(super) fn fates(&self, numbers: Range<usize>) -> &[Fate] {
@@ -190,14 +247,13 @@ mod tests {
     fn with_record<T>(
         key: Option<&str>,
         value: Option<&[u8]>,
-        work: impl FnOnce(&Record) -> T,
+        work: impl FnOnce(Records) -> Result<T, BatchError>,
     ) -> T {
         let batch = Builder::new()
             .push(0, key.map(str::as_bytes), value)
             .finish();
         let mut decompressor = Decompressor::default();
-        let record = records(&batch, &mut decompressor).unwrap().next();
-        work(&record.unwrap().unwrap())
+        work(records(&batch, &mut decompressor).unwrap()).unwrap()
     }
 
     #[test]
@@ -210,7 +266,13 @@ mod tests {
         let (gone, stays) = (Fate::Superseded, Fate::Value);
         let expected = [gone, stays, stays, gone, gone, stays, Fate::Tombstone];
         assert_eq!(keys.fates(0..7), expected);
-        let fate = |key| with_record(Some(key), Some(b""), |it| keys.fate_of_earlier(it));
+        let fate = |key| {
+            let mut fates = Vec::new();
+            with_record(Some(key), Some(b""), |it| {
+                keys.judge_earlier(it, &mut fates)
+            });
+            fates[0]
+        };
         assert_eq!(
             ["ab", "", "ba", "abc"].map(fate),
             [gone, gone, stays, stays]

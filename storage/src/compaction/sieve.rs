@@ -78,9 +78,7 @@ impl Sieve {
             if !self.keys.has_room_for(count) {
                 return Ok(false);
             }
-            for record in records(batch, &mut self.decompressor)? {
-                self.keys.add(&record?);
-            }
+            self.keys.add(records(batch, &mut self.decompressor)?)?;
         }
         self.taken.end = header.last_offset() + 1;
         Ok(true)
@@ -115,10 +113,8 @@ impl Sieve {
             self.keys.fates(first..self.judged_records)
         } else {
             opened = open()?;
-            self.earlier_fates.clear();
-            for record in opened.clone().into_iter().flatten() {
-                self.earlier_fates.push(self.keys.fate_of_earlier(&record?));
-            }
+            let records = opened.clone().expect("the batch has just been opened");
+            self.keys.judge_earlier(records, &mut self.earlier_fates)?;
             &self.earlier_fates
         };
 

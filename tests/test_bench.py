@@ -124,7 +124,7 @@ def test_each_group_commits_at_least_once_and_is_checked(report):
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
 def test_a_group_settles(report, protocol):
-    assert report(f"settle {protocol} --members 4 --partitions 10")["records"] >= 10
+    assert report(f"settle {protocol} --members 4 --partitions 10 --heartbeat-ms 20")["records"] >= 10
 
 
 def test_a_deleted_topic_is_gone_at_once(command, report):

@@ -130,7 +130,8 @@ def test_every_row_runs_on_klamm(pytestconfig, directory):
         "json": directory / "runs.json",
     }
     command = [harness.REPOSITORY / "perf/run", *(f"--{key}={value}" for key, value in options.items())]
-    tables = harness.run([*command, "--no-default-client"], timeout_seconds=5 * harness.PATIENCE_SECONDS).stdout
+    command += ["--no-default-client", "--no-group-waits"]
+    tables = harness.run(command, timeout_seconds=5 * harness.PATIENCE_SECONDS).stdout
 
     for row in rows.ROWS:
         for figure in row.figures:

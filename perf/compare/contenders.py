@@ -21,10 +21,9 @@ COMMON_SETTINGS: Settings = {
     "log.retention.check.interval.ms": 500,
     "socket.send.buffer.bytes": -1,
     "socket.receive.buffer.bytes": -1,
-    # These waits are the same on both brokers, and would be nearly all the time that a group takes to settle.
-    "group.initial.rebalance.delay.ms": 0,
-    "group.consumer.assignment.interval.ms": 0,
 }
+
+NO_GROUP_WAITS: Settings = {"group.initial.rebalance.delay.ms": 0, "group.consumer.assignment.interval.ms": 0}
 
 KAFKA_SETTINGS: Settings = {
     "replica.socket.receive.buffer.bytes": -1,
@@ -130,7 +129,8 @@ def make(
         home = directory / str(len(contenders))
         if stage in (Stage.ONE_NODE, Stage.COMPACTION):
             cleaner = COMPACTION_SETTINGS if stage == Stage.COMPACTION else {}
-            contenders.append(Contender(name, new_node(home, {**COMMON_SETTINGS, **cleaner, **own})))
+            waits = NO_GROUP_WAITS if options.no_group_waits else {}
+            contenders.append(Contender(name, new_node(home, {**COMMON_SETTINGS, **cleaner, **waits, **own})))
             return
         settings = {**COMMON_SETTINGS, **CLUSTER_SETTINGS, **(PAUSED_CLUSTER_SETTINGS if stage.takes_turns else {})}
         if stage == Stage.LOADING:

@@ -23,6 +23,7 @@ class Options:
     no_latency: bool
     read_mib: int
     members: int
+    no_group_waits: bool
     offsets: int
     trials: int
     no_default_client: bool
@@ -104,6 +105,7 @@ def parse() -> Options:
     add("--no-latency", action="store_true", help="leave out the runs at a fixed rate")
     add("--read-mib", type=count, default=1024, help="read or compacted in a run (default: %(default)s)")
     add("--members", type=count, default=500, help="of a group that settles (default: %(default)s)")
+    add("--no-group-waits", action="store_true", help="settle without delays, and with quick heartbeats")
     add("--offsets", type=count, default=1_000_000, help="that a coordinator loads (default: %(default)s)")
     add("--trials", type=count, default=3, help="in each settle, load and failover row (default: %(default)s)")
     add("--no-default-client", action="store_true", help="leave out the client that waits 30 s for a silent node")

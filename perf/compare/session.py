@@ -25,6 +25,8 @@ RATE_DURING_FIRST_READ = 1600
 """About 100 MB/s of the batched load."""
 PARTITIONS_EACH = 10
 """For each member of a group that settles."""
+QUICK_HEARTBEAT_MS = {"classic": 2, "consumer": 20}
+"""All members of a consumer group keep sending them, so a shorter interval would swamp Kafka."""
 
 Job = Callable[[Bench], Work]
 
@@ -147,9 +149,11 @@ class Session:
     def _settle(self, row: Row) -> None:
         members = self.options.members
         shape = [f"--members={members}", f"--partitions={PARTITIONS_EACH * members}"]
+        if self.options.no_group_waits:
+            shape.append(f"--heartbeat-ms={QUICK_HEARTBEAT_MS[row.load[0]]}")
 
         def settle(bench: Bench) -> Work:
-            return bench.run("settle", *row.load, *shape, *self.options.load_options)
+            return bench.run("settle", *row.load, *shape)
 
         def settle_for(bench: Bench, seconds: float) -> None:
             deadline = time.monotonic() + seconds

@@ -1,5 +1,7 @@
 //! What a member of a group sends next under each protocol, and what it makes of the answer.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use bytes::{BufMut, Bytes, BytesMut};
 use clap::ValueEnum;
@@ -22,6 +24,7 @@ use crate::cluster::{CLIENT_ID, Client, Topic, check};
 /// Java's defaults.
 const SESSION_TIMEOUT_MS: i32 = 45_000;
 const REBALANCE_TIMEOUT_MS: i32 = 300_000;
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
 const LEAVING_EPOCH: i32 = -1;
 
 const JOIN_VERSION: i16 = 6;
@@ -53,6 +56,8 @@ pub struct Member {
     /// The generation, or the member epoch.
     epoch: i32,
     step: Step,
+    /// Between heartbeats. Under the consumer protocol the broker says.
+    pub interval: Duration,
     /// `None` while it has no assignment.
     pub partitions: Option<Vec<i32>>,
 }
@@ -71,6 +76,7 @@ impl Member {
             id,
             epoch: 0,
             step,
+            interval: HEARTBEAT_INTERVAL,
             partitions: None,
         }
     }
@@ -213,6 +219,7 @@ impl Member {
         let reason = response.error_message.unwrap_or_default();
         check(response.error_code).with_context(|| format!("sending a heartbeat: {reason:?}"))?;
         self.epoch = response.member_epoch;
+        self.interval = Duration::from_millis(response.heartbeat_interval_ms.try_into()?);
         let reports_partitions = response.assignment.is_some();
         if let Some(assignment) = response.assignment {
             let topics = assignment.topic_partitions.into_iter();

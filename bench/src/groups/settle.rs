@@ -26,9 +26,9 @@ pub struct Options {
     partitions: u16,
     #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u16).range(1..))]
     members: u16,
-    /// Between a member's heartbeats, whatever the broker suggests
-    #[arg(long, default_value_t = 20)]
-    heartbeat_ms: u16,
+    /// Between a member's heartbeats [default: 3000 for classic; for consumer, what the broker says]
+    #[arg(long)]
+    heartbeat_ms: Option<u16>,
     /// Show no progress
     #[arg(long, short)]
     quiet: bool,
@@ -109,7 +109,7 @@ fn measure(
     poller: &mut Poller,
     seats: &mut [Seat],
 ) -> Result<Report> {
-    let interval = Duration::from_millis(options.heartbeat_ms.into());
+    let interval = (options.heartbeat_ms).map(|it| Duration::from_millis(it.into()));
     let mut ownership = Ownership {
         is_owned: vec![false; group.topic.partition_count],
         count: 0,
@@ -153,7 +153,7 @@ fn measure(
                 };
                 let now = Instant::now();
                 meter.count(gained, now);
-                *due = Some(now + interval * member.is_at_rest().into());
+                *due = Some(now + interval.unwrap_or(member.interval) * member.is_at_rest().into());
                 ownership.change(&before, after)
             })?;
         }

@@ -12,7 +12,7 @@ use kafka_protocol::protocol::{Decodable, Encodable};
 use super::{GROUP, Host, Outcome, REBALANCE_TIMEOUT_MS, SESSION_MS, beat, listed, outcome, send};
 use crate::Catalog;
 use crate::groups::roster::{Partition, by_topic};
-use crate::groups::{Client, Reply, Request, text};
+use crate::groups::{Client, Group, Reply, Request, text};
 use crate::machine::Token;
 use klamm_protocol::ErrorCode::*;
 
@@ -70,6 +70,14 @@ impl Actor {
     /// Its connection broke, or it has something new to say.
     pub fn start_again(&mut self) {
         self.next = Next::Join;
+    }
+
+    fn is_member(&self, host: &Host) -> bool {
+        match host.machine().groups.get(GROUP) {
+            Some(Group::Classic(group)) => group.members.get(&self.id).is_some(),
+            Some(Group::Consumer(group)) => group.roster.members.contains_key(&*self.id),
+            None => false,
+        }
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -171,6 +179,11 @@ impl Actor {
                 }
                 let protocol = (JoinGroupRequestProtocol::default().with_name(text("any")))
                     .with_metadata(self.subscription(host));
+                // As in Kafka, a consumer group lets one that it has removed in again without an
+                // error. What that one still claims is not its own, as its sync will tell it.
+                if !self.is_member(host) {
+                    (self.owned, self.assigned) = Default::default();
+                }
                 let request = (JoinGroupRequest::default().with_group_id(group_id))
                     .with_member_id(id)
                     .with_group_instance_id(instance_id)
@@ -319,13 +332,7 @@ pub fn settle(host: &mut Host, actors: &mut [Actor]) {
 
 /// One that the group has removed may not know yet.
 pub fn check_one_owner(host: &Host, actors: &[Actor]) {
-    let is_member = |actor: &&Actor| match host.machine().groups.get(GROUP) {
-        Some(crate::groups::Group::Classic(group)) => group.members.get(&actor.id).is_some(),
-        Some(crate::groups::Group::Consumer(group)) => {
-            group.roster.members.contains_key(&*actor.id)
-        }
-        None => false,
-    };
+    let is_member = |actor: &&Actor| actor.is_member(host);
     let mut owned = BTreeSet::new();
     for partition in actors.iter().filter(is_member).flat_map(|it| &it.owned) {
         assert!(owned.insert(partition), "{partition:?} among {actors:#?}");

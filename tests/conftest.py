@@ -19,21 +19,19 @@ KAFKA_SETTINGS = {
     "broker.session.timeout.ms": 3000,
 }
 
-STORAGE_VARIANTS = {
-    "unsynced": {"num.shards": 2, "log.flush.interval.messages": 2**63 - 1},
-    "buffered": {"num.shards": 2, "log.direct.io": "false"},
-}
-
 VARIANTS = {
     "klamm": {
         "io_uring-1": {"io.backend": "io_uring", "num.shards": 1},
         "io_uring-4": {"io.backend": "io_uring", "num.shards": 4},
         "portable-1": {"io.backend": "portable", "num.shards": 1},
         "portable-4": {"io.backend": "portable", "num.shards": 4},
-        **STORAGE_VARIANTS,
+        "unsynced": {"num.shards": 2, "log.flush.interval.messages": 2**63 - 1},
+        "buffered": {"num.shards": 2, "log.direct.io": "false"},
     },
     "kafka": {"default": {}},
 }
+
+FEW_VARIANTS = {"io_uring-4", "portable-1", "default"}
 
 
 def pytest_addoption(parser):
@@ -47,8 +45,8 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "variant" in metafunc.fixturenames:
         variants = VARIANTS[metafunc.config.getoption("broker")]
-        if metafunc.definition.get_closest_marker("ignores_storage"):
-            variants = {name: settings for name, settings in variants.items() if name not in STORAGE_VARIANTS}
+        if metafunc.definition.get_closest_marker("few_variants"):
+            variants = {name: settings for name, settings in variants.items() if name in FEW_VARIANTS}
         metafunc.parametrize("variant", variants.values(), ids=variants.keys(), scope="module")
 
 

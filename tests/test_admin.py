@@ -5,7 +5,7 @@ import pytest
 from clients import LATEST, Refused, topic_name
 from support.samples import numbered, written_at
 
-pytestmark = pytest.mark.ignores_storage
+pytestmark = pytest.mark.few_variants
 
 
 def test_the_cluster_is_described(broker, admin):

@@ -10,7 +10,7 @@ from support import dump
 from support.compaction import CLEANER, compact_all, last_values, updates
 from support.samples import MIB
 
-pytestmark = pytest.mark.ignores_storage
+pytestmark = pytest.mark.few_variants
 
 
 def test_each_client_reads_the_last_values_and_the_dump_tool_the_files(start_broker, variant, clients):

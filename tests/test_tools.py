@@ -9,7 +9,7 @@ from clients import EARLIEST, LATEST, Record, topic_name
 from harness import run, tool, wait_for
 from support.samples import now_ms, numbered
 
-pytestmark = pytest.mark.ignores_storage
+pytestmark = pytest.mark.few_variants
 
 
 @pytest.fixture

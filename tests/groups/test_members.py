@@ -1,5 +1,9 @@
 """Every client consumes in a group, through changes of members and of the coordinator, and misses no record."""
 
+import os
+import signal
+import time
+
 import pytest
 
 from clients import Admin, Record
@@ -49,6 +53,32 @@ def test_a_lone_coordinator_is_killed_and_restarted(start_broker, java, tmp_path
     admin = Admin(java, broker)
     feed = Feed(java, broker.address, admin.create_topic(partitions=PARTITIONS))
     check_that_groups_outlive(restart, feed, admin, tmp_path)
+
+
+def test_a_rebalance_of_the_consumer_protocol_outlasts_pauses_of_the_broker(start_broker, java, tmp_path):
+    """librdkafka gives up on a heartbeat after its interval, so here it misses replies that carry assignments."""
+    broker = start_broker({"offsets.topic.num.partitions": 1, "broker.session.timeout.ms": 9000})
+    admin = Admin(java, broker)
+    feed = Feed(java, broker.address, admin.create_topic(partitions=PARTITIONS))
+    feed.send_to_every_partition()
+    kinds = [name for name, kind in KINDS.items() if kind.protocol == "consumer"]
+    with groups_of_every_kind(feed, admin, tmp_path, kinds) as groups:
+
+        def member_counts():
+            return {len(admin.call("describe_group", group=group.id)["members"]) for group in groups}
+
+        for group in groups:
+            group.join("first")
+        check_that_all_read(feed, groups, {"first"})
+        for group in groups:
+            group.join("second")
+        wait_for("the second members", lambda: member_counts() == {2})
+        for _ in range(3):
+            os.kill(broker.pid, signal.SIGSTOP)
+            time.sleep(2.5)
+            os.kill(broker.pid, signal.SIGCONT)
+            assert member_counts() == {2}
+        check_that_all_read(feed, groups, {"first", "second"})
 
 
 def test_every_client_reads_a_compacted_topic_to_its_end(broker, admin, java, tmp_path):

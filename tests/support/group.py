@@ -1,7 +1,7 @@
 """A consumer group under test: its members, what was sent to its topic, and the checks on what they got."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -139,9 +139,11 @@ class Group:
 
 
 @contextlib.contextmanager
-def groups_of_every_kind(feed: Feed, admin: Admin, directory: Path) -> Iterator[list[Group]]:
+def groups_of_every_kind(
+    feed: Feed, admin: Admin, directory: Path, kinds: Iterable[str] = KINDS
+) -> Iterator[list[Group]]:
     with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(Group(kind, feed, admin, directory)) for kind in KINDS]
+        yield [stack.enter_context(Group(kind, feed, admin, directory)) for kind in kinds]
 
 
 def check_that_all_read(feed: Feed, groups: Sequence[Group], names: set[str]) -> None:
@@ -160,7 +162,7 @@ def check_that_groups_outlive(kill: Callable[[int], None], feed: Feed, admin: Ad
     with groups_of_every_kind(feed, admin, directory) as groups:
         feed.send_to_every_partition()
         for group in groups:
-            group.join("first", 5 * SHORT_SESSION_MS)
+            group.join("first", 3 * SHORT_SESSION_MS)
         check_that_all_read(feed, groups, {"first"})
 
         coordinator = groups[0].wait_until_settled()["coordinator"]
@@ -168,5 +170,5 @@ def check_that_groups_outlive(kill: Callable[[int], None], feed: Feed, admin: Ad
         kill(coordinator)
         feed.send_to_every_partition()
         for group in groups:
-            group.join("second", 5 * SHORT_SESSION_MS)
+            group.join("second", 3 * SHORT_SESSION_MS)
         check_that_all_read(feed, groups, {"first", "second"})

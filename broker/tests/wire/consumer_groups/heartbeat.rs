@@ -221,7 +221,8 @@ fn members_outlive_the_broker_and_a_silent_one_then_loses_its_place() {
     );
     assert_eq!(one.beat(client).unwrap().assignment, None);
 
-    broker.process().kill();
+    // After a kill Kafka takes longer to serve than these sessions last.
+    broker.process().terminate();
     let client = &mut broker.start_again(&[
         "group.consumer.min.session.timeout.ms=3000",
         "group.consumer.session.timeout.ms=3000",

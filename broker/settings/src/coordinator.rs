@@ -9,7 +9,7 @@ typed_settings! {
     #[derive(Clone, Debug)]
     pub struct CoordinatorSettings {}
     const TYPED {
-        /// How long the first rebalance of an empty classic group waits for further members.
+        /// How long the first rebalance of an empty classic group waits after each new member.
         group_initial_rebalance_delay_ms: u32 = setting("group.initial.rebalance.delay.ms", Int, "3000").at_least(0);
         /// The shortest session that a member of a classic group may ask for.
         group_min_session_timeout_ms: i32 = setting("group.min.session.timeout.ms", Int, "6000");
@@ -32,6 +32,8 @@ typed_settings! {
         group_consumer_min_heartbeat_interval_ms: i32 = setting("group.consumer.min.heartbeat.interval.ms", Int, "5000").at_least(1);
         /// The most that it can be.
         group_consumer_max_heartbeat_interval_ms: i32 = setting("group.consumer.max.heartbeat.interval.ms", Int, "15000").at_least(1);
+        /// The shorter interval that members are told while their group changes. librdkafka takes it as a timeout too. At the group's interval or above it has no effect.
+        group_consumer_rebalance_heartbeat_interval_ms: i32 = setting("group.consumer.rebalance.heartbeat.interval.ms", Int, "1000").at_least(1);
         /// The least time between two assignments of a consumer group.
         group_consumer_assignment_interval_ms: i32 = ASSIGNMENT_INTERVAL_MS;
         /// The least that this can be, here and in a group's own settings.

@@ -67,6 +67,8 @@ fn settings(surroundings: &Surroundings<'_>) -> Arc<Settings> {
         offsets_retention_ms: own.offsets_retention_minutes * MS_PER_MINUTE,
         offsets_retention_check_interval_ms: check_interval_ms as i64,
         consumer_max_size: own.group_consumer_max_size,
+        consumer_rebalance_heartbeat_interval_ms: own
+            .group_consumer_rebalance_heartbeat_interval_ms,
         consumer_assignors: own.group_consumer_assignors.clone(),
         consumer_migration_policy: own.group_consumer_migration_policy,
         max_write_bytes: surroundings.max_write_bytes,

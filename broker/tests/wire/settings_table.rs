@@ -9,9 +9,10 @@ use crate::describe_configs::{self, BROKER, DEFAULT, STATIC_BROKER, TOPIC};
 use crate::incremental_alter_configs::{self, SET};
 use crate::prelude::*;
 
-const KLAMMS_OWN: [&str; 8] = [
+const KLAMMS_OWN: [&str; 9] = [
     "cluster.id",
     "control.core.dedicated",
+    "group.consumer.rebalance.heartbeat.interval.ms",
     "io.backend",
     "log.cache.bytes",
     "log.direct.io",

@@ -14,6 +14,8 @@ pub struct Settings {
     pub max_size: usize,
     /// `group.consumer.max.size`
     pub consumer_max_size: usize,
+    /// `group.consumer.rebalance.heartbeat.interval.ms`, which Kafka does not have.
+    pub consumer_rebalance_heartbeat_interval_ms: i32,
     /// `group.consumer.assignors`. Not empty.
     pub consumer_assignors: Vec<Assignor>,
     /// `group.consumer.migration.policy`
@@ -37,6 +39,7 @@ impl Default for Settings {
             max_session_timeout_ms: 1_800_000,
             max_size: i32::MAX as usize,
             consumer_max_size: i32::MAX as usize,
+            consumer_rebalance_heartbeat_interval_ms: 1_000,
             consumer_assignors: vec![Assignor::Uniform, Assignor::Range],
             consumer_migration_policy: MigrationPolicy {
                 upgrade: true,

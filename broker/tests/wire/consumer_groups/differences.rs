@@ -41,3 +41,34 @@ fn a_static_member_repeats_its_join() {
     let expected = (client.kind == Kind::Kafka).then_some(UnreleasedInstanceId);
     assert_eq!(repeated.err(), expected);
 }
+
+#[test]
+fn the_interval_of_a_member_that_waits_for_partitions() {
+    let (_broker, client) = &mut start();
+    let (group, topic) = (client.prompt_group(), client.create_topic("topic", 2, &[]));
+    let [mut one, mut two] = ["one", "two"].map(|id| Consumer::new(&group, id, &topic));
+    one.await_count(client, 2);
+    let expected_ms = if client.kind == Kind::Kafka {
+        5_000
+    } else {
+        1_000
+    };
+    assert_eq!(two.beat(client).unwrap().heartbeat_interval_ms, expected_ms);
+}
+
+#[test]
+fn a_member_goes_on_as_if_it_had_missed_a_reply() {
+    let (_broker, client) = &mut start();
+    let (group, topic) = (client.prompt_group(), client.create_topic("topic", 2, &[]));
+    let [mut one, mut two] = ["one", "two"].map(|id| Consumer::new(&group, id, &topic));
+    one.await_count(client, 2);
+    let first = one.epoch;
+    two.beat(client).unwrap();
+    one.await_count(client, 1);
+    let again = one.send(client, &one.bare(first)).unwrap();
+    assert_eq!(again.assignment.is_some(), client.kind == Kind::Klamm);
+
+    assert_eq!(one.beat(client).unwrap().member_epoch, first + 1);
+    let expected = (client.kind == Kind::Kafka).then_some(FencedMemberEpoch);
+    assert_eq!(one.send(client, &one.bare(first)).err(), expected);
+}

@@ -23,6 +23,7 @@ every_version!(ConsumerGroupHeartbeat, 0..=1, |client, version| {
     member.await_count(client, 2);
     assert_eq!(member.owned, [(topic.id, 0), (topic.id, 1)]);
 
+    member.beat(client).unwrap();
     let quiet = member.send(client, &member.bare(member.epoch)).unwrap();
     assert_eq!(quiet.assignment, None);
     let full = member.joining.clone().with_member_epoch(member.epoch);
@@ -120,6 +121,7 @@ fn a_partition_moves_after_its_owner_lets_go_and_epochs_fence_the_rest() {
         assert_eq!(outcome(response.groups[0].error_code), expected);
     }
 
+    one.beat(client).unwrap();
     for fenced in [
         one.bare(first),
         one.owning(first - 1),

@@ -194,12 +194,10 @@ impl ClassicGroup {
             self.set_protocol_type(protocol_type);
             self.leader = Some(Arc::clone(&id));
         }
-        if let State::Gathering { has_newcomer, .. } = &mut self.state {
-            *has_newcomer = true;
-        }
         self.members.withdraw_invitation(&id);
         self.members.insert(member);
         turn.set_timer(self.timer(Some(&id)), turn.after(FIRST_JOIN_TIMEOUT_MS));
+        self.gather(join.settings, turn);
         self.await_generation(&id, join, turn);
         Ok(())
     }
@@ -270,10 +268,7 @@ impl ClassicGroup {
     fn await_generation(&mut self, id: &str, join: &Join<'_>, turn: &mut Turn<'_>) {
         self.release(id, ErrorCode::RebalanceInProgress, turn);
         (self.members).advance(id, |progress| progress.join = Some(join.waiter));
-        match self.state {
-            State::Empty => self.gather(join.settings, turn),
-            _ => self.proceed(turn),
-        }
+        self.proceed(turn);
     }
 
     /// The reply that tells a member of the present generation.

@@ -52,9 +52,8 @@ pub(super) enum State {
     Empty,
     /// The first members have joined, and others get a while to follow before the work is divided.
     Gathering {
-        /// How much longer the wait can be extended.
-        spare_ms: i32,
-        has_newcomer: bool,
+        /// No newcomer extends the wait beyond this.
+        last_deadline_ms: u64,
     },
     /// Waits for every member's JoinGroup.
     Joining,
@@ -101,10 +100,10 @@ impl GroupCoordinator {
     }
 
     pub(super) fn expire_classic(&mut self, timer: Timer, turn: &mut Turn<'_>) {
-        if let Some((group, settings, _)) = self.classic(&timer.group) {
+        if let Some((group, ..)) = self.classic(&timer.group) {
             match timer.member {
                 Some(member) => group.end_session(&member, turn),
-                None => group.end_phase(settings, turn),
+                None => group.end_phase(turn),
             }
         }
     }

@@ -12,18 +12,16 @@ use crate::groups::{Reply, Settings, Turn};
 const MIN_RETRY_MS: i32 = 1_000;
 
 impl ClassicGroup {
-    /// Starts the rebalance of a group that was empty.
+    /// For a new member. The first rebalance waits until none has come for the initial delay.
     pub(super) fn gather(&mut self, settings: &Settings, turn: &mut Turn<'_>) {
         let delay_ms = settings.initial_rebalance_delay_ms;
-        self.gather_for(delay_ms, self.members.rebalance_timeout_ms(), turn);
-    }
-
-    fn gather_for(&mut self, delay_ms: i32, spare_ms: i32, turn: &mut Turn<'_>) {
-        self.state = State::Gathering {
-            spare_ms: spare_ms.saturating_sub(delay_ms),
-            has_newcomer: false,
-        };
-        turn.set_timer(self.timer(None), turn.after(delay_ms));
+        if self.state == State::Empty {
+            let last_deadline_ms = turn.after(self.members.rebalance_timeout_ms().max(delay_ms));
+            self.state = State::Gathering { last_deadline_ms };
+        }
+        if let State::Gathering { last_deadline_ms } = self.state {
+            turn.set_timer(self.timer(None), turn.after(delay_ms).min(last_deadline_ms));
+        }
     }
 
     /// A member has joined or gone.
@@ -53,15 +51,8 @@ impl ClassicGroup {
         }
     }
 
-    pub(super) fn end_phase(&mut self, settings: &Settings, turn: &mut Turn<'_>) {
+    pub(super) fn end_phase(&mut self, turn: &mut Turn<'_>) {
         match self.state {
-            State::Gathering {
-                spare_ms: spare_ms @ 1..,
-                has_newcomer: true,
-            } => {
-                let delay_ms = settings.initial_rebalance_delay_ms.min(spare_ms);
-                self.gather_for(delay_ms, spare_ms, turn);
-            }
             State::Gathering { .. } | State::Joining => self.end_joining(turn),
             State::Syncing | State::Stable => {
                 let late = self.members.ids_where(|member| member.progress.owes_sync);

@@ -163,11 +163,8 @@ impl GroupCoordinator {
         let (member_id, member) =
             group.identify(&request.member_id, request.instance_id.as_deref())?;
         let (sent, progress) = (request.member_epoch, &member.progress);
-        let missed_a_reply = || {
-            (sent == progress.previous_epoch && sent < progress.epoch)
-                && Claim(request.topic_partitions.as_deref()).is_within(&progress.assigned)
-        };
-        if sent != progress.epoch && !missed_a_reply() {
+        let claim = Claim(request.topic_partitions.as_deref());
+        if !member.contact.accepts(progress, sent, claim) {
             let message = format!(
                 "The member's epoch is {}, not {sent}. It must abandon its partitions and rejoin.",
                 progress.epoch
@@ -238,20 +235,36 @@ impl GroupCoordinator {
         if advance.is_starved {
             return Err(NoRoom.into());
         }
-        let member = &self.consumer(id).roster.members[member_id];
+        let member = &mut self.consumer_mut(id).roster.members[member_id];
+        member.note_heartbeat(
+            request.member_epoch,
+            Claim(claim),
+            advance.has_new_assignment,
+        );
+        let group = self.consumer(id);
+        let member = &group.roster.members[member_id];
         // A member that has lost track, after a failed request, sends every field.
         let is_full = request.rebalance_timeout_ms != UNCHANGED
             && has_subscription(request)
             && claim.is_some();
-        let assignment = (is_full || advance.has_new_assignment).then(|| {
+        let is_due = is_full || advance.has_new_assignment || member.contact.is_behind;
+        let assignment = is_due.then(|| {
             let topics = by_topic(partitions_of(&member.progress.assigned)).into_iter();
             let topics = topics.map(|(topic_id, indexes)| {
                 (TopicPartitions::default().with_topic_id(topic_id)).with_partitions(indexes)
             });
             Assignment::default().with_topic_partitions(topics.collect())
         });
-        // A shorter one would move partitions sooner, but librdkafka takes it as its timeout too.
-        let interval_ms = (turn.world.catalog.group_settings(id)).consumer_heartbeat_interval_ms;
+
+        let mut interval_ms =
+            (turn.world.catalog.group_settings(id)).consumer_heartbeat_interval_ms;
+        // Changes come in bursts. But a member that is told its partitions answers at once anyway.
+        let is_recent =
+            group.roster.epochs.target_age_ms(turn.world.wall_clock_ms) < interval_ms as u64;
+        if group.keeps_waiting(member) || is_recent && assignment.is_none() {
+            let least_ms = self.settings.consumer_rebalance_heartbeat_interval_ms;
+            interval_ms = interval_ms.min(group.hurried_interval_ms(least_ms));
+        }
         Ok(Response::default()
             .with_member_id(Some(text(member_id)))
             .with_member_epoch(member.progress.epoch)

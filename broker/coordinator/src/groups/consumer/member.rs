@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::contact::Contact;
 use crate::groups::roster::{Partition, TopicSet};
 
 /// The epoch of a static member that has left and whose place is kept.
@@ -24,7 +25,8 @@ pub fn key_bytes((group_id, member_id): (&str, &str)) -> usize {
 pub struct Member {
     pub profile: Profile,
     pub progress: Progress,
-    /// Whether its rebalance timer runs. This alone is not in the log.
+    pub contact: Contact,
+    /// Whether its rebalance timer runs. This is not in the log either.
     pub is_awaited: bool,
 }
 

@@ -23,9 +23,15 @@ impl Claim<'_> {
         !grants.is_empty() && self.partitions().is_none_or(|mut it| it.any(is_granted))
     }
 
-    pub fn is_within(self, grants: &[Grant]) -> bool {
-        let is_granted = |partition| find_grant(grants, partition).is_some();
-        self.partitions().is_some_and(|mut it| it.all(is_granted))
+    /// `None` if it says nothing.
+    pub fn is_within(self, lists: &[&[Grant]]) -> Option<bool> {
+        let is_granted = |partition| lists.iter().any(|it| find_grant(it, partition).is_some());
+        Some(self.partitions()?.all(is_granted))
+    }
+
+    /// `None` if it says nothing.
+    pub fn is_exactly(self, grants: &[Grant]) -> Option<bool> {
+        Some(self.partitions()?.count() == grants.len() && self.is_within(&[grants])?)
     }
 }
 

@@ -94,7 +94,7 @@ impl ConsumerGroup {
         !epochs.is_target_stale() && members.all(|it| it.progress.has_reached(epochs.target))
     }
 
-    fn lacks_topics_of(&self, profile: &Profile) -> bool {
+    pub(super) fn lacks_topics_of(&self, profile: &Profile) -> bool {
         let is_unresolved = |regex| (self.regexes.get(regex)).is_none_or(|it| it.topics.is_none());
         profile.regex.as_ref().is_some_and(is_unresolved)
     }

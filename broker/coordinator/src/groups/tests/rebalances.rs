@@ -60,12 +60,25 @@ fn each_newcomer_extends_the_initial_delay_up_to_the_rebalance_timeout() {
     assert!(first.joined(host).is_none());
     while host.now_ms < REBALANCE_MS - 1 {
         Member::new("next").join(host);
-        host.pass(DELAY_MS);
+        host.pass(DELAY_MS / 2);
     }
     assert!(first.joined(host).is_none());
     Member::new("last").join(host);
     host.pass(1);
-    assert_eq!(first.admitted(host).members.len(), 21);
+    assert_eq!(first.admitted(host).members.len(), 40);
+}
+
+#[test]
+fn the_initial_delay_counts_from_the_last_newcomer() {
+    let host = &mut host();
+    let mut first = Member::new("first");
+    first.join(host);
+    host.pass(100);
+    Member::new("last").join(host);
+    host.pass(DELAY_MS - 1);
+    assert!(first.joined(host).is_none());
+    host.pass(1);
+    assert_eq!(first.admitted(host).members.len(), 2);
 }
 
 #[test]

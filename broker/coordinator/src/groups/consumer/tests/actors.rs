@@ -45,6 +45,10 @@ pub struct Actor {
     pub owned: BTreeSet<Partition>,
     /// It lets go of the rest of what it owns in a step of its own.
     assigned: BTreeSet<Partition>,
+    /// Unless it knows that this is what the coordinator has heard, it says what it owns.
+    reported: Option<BTreeSet<Partition>>,
+    /// As librdkafka after a timeout, it goes on after a lost reply without stating everything.
+    pub ignores_losses: bool,
     next: Next,
 }
 
@@ -59,6 +63,8 @@ impl Actor {
             regex: "",
             owned: BTreeSet::new(),
             assigned: BTreeSet::new(),
+            reported: None,
+            ignores_losses: false,
             next: Next::Join,
         }
     }
@@ -137,6 +143,8 @@ impl Actor {
             host.pass(1);
             self.id = format!("member{}", host.now_ms);
         }
+        let has_news =
+            matches!(self.next, Next::Join) || self.reported.as_ref() != Some(&self.owned);
         let owned = by_topic(self.owned.iter().copied())
             .into_iter()
             .map(|(id, indexes)| {
@@ -144,7 +152,7 @@ impl Actor {
                 owned.with_topic_id(id).with_partitions(indexes)
             });
         let mut request = (beat(&self.id, self.epoch).with_instance_id(self.instance_id.map(text)))
-            .with_topic_partitions(Some(owned.collect()));
+            .with_topic_partitions(has_news.then(|| owned.collect()));
         if matches!(self.next, Next::Join) {
             request = super::subscribed(request, self.topics)
                 .with_subscribed_topic_regex(Some(text(self.regex)))
@@ -152,10 +160,13 @@ impl Actor {
         }
         let reply = send(host, request);
         if loses_reply {
-            self.start_again();
+            if !self.ignores_losses {
+                self.start_again();
+            }
             return Ok(());
         }
         outcome(reply.error_code)?;
+        self.reported = Some(self.owned.clone());
         (self.epoch, self.next) = (reply.member_epoch, Next::Heartbeat);
         if let Some(assignment) = reply.assignment {
             let topics = assignment.topic_partitions.into_iter();

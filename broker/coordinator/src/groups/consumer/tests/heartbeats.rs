@@ -9,7 +9,7 @@ fn a_partition_moves_only_once_its_owner_has_let_go() {
     assert_eq!(told(host, joining("two")), given(3, &[]));
     assert_eq!(told(host, beat("one", 2)), given(2, &[0, 1]));
     for still_owning in [beat("one", 2), owning("one", 2, &[0, 1, 3])] {
-        assert_eq!(told(host, still_owning), Ok((2, None)));
+        assert_eq!(told(host, still_owning), given(2, &[0, 1]));
         assert_eq!(told(host, beat("two", 3)), Ok((3, None)));
         host.reload();
     }
@@ -41,7 +41,7 @@ fn a_heartbeat_that_changes_nothing_writes_nothing() {
 #[test]
 fn only_the_epoch_before_a_lost_reply_is_forgiven() {
     let host = &mut pair();
-    assert_eq!(told(host, owning("one", 2, &[0, 1])), Ok((3, None)));
+    assert_eq!(told(host, beat("one", 3)), Ok((3, None)));
     for fenced in [
         owning("one", 2, &[0, 1, 2]),
         beat("one", 2),
@@ -50,6 +50,7 @@ fn only_the_epoch_before_a_lost_reply_is_forgiven() {
     ] {
         assert_eq!(told(host, fenced), Err(FencedMemberEpoch));
     }
+    assert_eq!(told(host, owning("one", 2, &[0, 1])), Ok((3, None)));
     assert_eq!(told(host, beat("three", 3)), Err(UnknownMemberId));
     assert_eq!(told(host, joining("one")), given(3, &[0, 1]));
 }
@@ -75,7 +76,7 @@ fn a_member_that_never_lets_go_is_removed_after_its_rebalance_timeout() {
             host.reload();
         }
         host.pass(999);
-        assert_eq!(told(host, beat("one", 2)), Ok((2, None)));
+        told(host, beat("one", 2)).unwrap();
         host.pass(1);
         assert_eq!(told(host, beat("two", 3)), given(4, &[0, 1, 2, 3]));
     }
@@ -97,11 +98,54 @@ fn members_that_join_within_the_interval_share_one_assignment() {
 }
 
 #[test]
-fn members_are_told_the_groups_interval_even_while_they_wait() {
+fn heartbeats_are_hurried_only_around_a_change() {
     let host = &mut host();
-    for request in [joining("one"), joining("two"), beat("two", 3)] {
-        assert_eq!(send(host, request).heartbeat_interval_ms, 5_000);
+    assert_eq!(send(host, joining("one")).heartbeat_interval_ms, 5_000);
+    let intervals = [(); 7].map(|()| {
+        let interval_ms = send(host, owning("one", 2, &[0, 1, 2, 3])).heartbeat_interval_ms;
+        host.pass(interval_ms as u64);
+        interval_ms
+    });
+    assert_eq!(intervals, [1_000, 1_000, 1_000, 1_000, 1_000, 5_000, 5_000]);
+    assert_eq!(send(host, joining("two")).heartbeat_interval_ms, 1_000);
+    host.pass(10_000);
+    assert_eq!(send(host, beat("two", 3)).heartbeat_interval_ms, 1_000);
+}
+
+#[test]
+fn a_large_group_is_hurried_less_and_none_beyond_its_own_interval() {
+    for (setting_ms, expected_ms) in [(1, 20), (i32::MAX, 5_000)] {
+        let host = &mut host_with(Settings {
+            consumer_rebalance_heartbeat_interval_ms: setting_ms,
+            ..Settings::default()
+        });
+        host.topics.group_settings.consumer_assignment_interval_ms = 1_000;
+        let replies = Vec::from_iter((0..50).map(|it| send(host, joining(&it.to_string()))));
+        assert_eq!(replies[49].heartbeat_interval_ms, expected_ms);
     }
+}
+
+#[test]
+fn a_member_that_hears_nothing_keeps_its_place_and_is_told_again_until_it_answers() {
+    let host = &mut host();
+    told(host, joining("one")).unwrap();
+    assert_eq!(told(host, owning("one", 2, &[0, 1, 2, 3])), Ok((2, None)));
+    for (count, epoch) in [(5, 3), (6, 4)] {
+        host.set_topic("a", count);
+        for request in [beat("one", 2), owning("one", 2, &[0, 1, 2, 3])] {
+            assert_eq!(told(host, request), given(epoch, &Vec::from_iter(0..count)));
+        }
+    }
+    told(host, joining("two")).unwrap();
+    for request in [
+        beat("one", 2),
+        owning("one", 2, &[0, 1, 2, 3]),
+        beat("one", 4),
+    ] {
+        assert_eq!(told(host, request), given(4, &[0, 1, 2]));
+    }
+    assert_eq!(told(host, owning("one", 4, &[0, 1, 2])), Ok((5, None)));
+    assert_eq!(told(host, beat("one", 5)), Ok((5, None)));
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn members_and_targets_stay_within_the_allowance() {
         told(host, subscribed(joining("two"), &["huge"])),
         Err(GroupMaxSizeReached)
     );
-    assert_eq!(told(host, beat("one", 2)), Ok((2, None)));
+    assert_eq!(told(host, owning("one", 2, &[0, 1, 2, 3])), Ok((2, None)));
     told(host, beat("two", -1)).unwrap();
     let refused = (0..200).find_map(|index| told(host, joining(&format!("member{index}"))).err());
     assert_eq!(refused, Some(GroupMaxSizeReached));

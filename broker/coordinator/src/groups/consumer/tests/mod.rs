@@ -126,6 +126,7 @@ fn share_between(host: &mut Host, one: Heartbeat, two: Heartbeat) {
     assert_eq!(told(host, beat("one", 2)), given(2, &[0, 1]));
     assert_eq!(told(host, owning("one", 2, &[0, 1])), Ok((3, None)));
     assert_eq!(told(host, beat("two", 3)), given(3, &[2, 3]));
+    assert_eq!(told(host, owning("two", 3, &[2, 3])), Ok((3, None)));
 }
 
 fn pair() -> Host {

@@ -74,6 +74,7 @@ fn disturb(host: &mut Host, actors: &mut Vec<Actor>, protocols: &[Protocol], rng
             let instance_id = pick(rng, &[None, None, Some("first"), Some("second")]);
             let is_free = |_: &&str| actors.iter().all(|it| it.instance_id != instance_id);
             let mut actor = Actor::new(pick(rng, protocols), instance_id.filter(is_free));
+            actor.ignores_losses = actor.protocol == Protocol::Consumer && rng.bool();
             resubscribe(&mut actor, rng);
             actors.push(actor);
         }
@@ -96,7 +97,8 @@ fn disturb(host: &mut Host, actors: &mut Vec<Actor>, protocols: &[Protocol], rng
                 host.log = host.compacted_log();
             }
             host.reload();
-            (actors.iter_mut().filter(|it| it.is_waiting())).for_each(Actor::start_again);
+            let starts_again = |it: &&mut Actor| it.is_waiting() || it.ignores_losses;
+            (actors.iter_mut().filter(starts_again)).for_each(Actor::start_again);
         }
         9..18 => host.pass(pick(rng, &[100, 100, 1_000, 3_000, 20_000])),
         _ => actors[index].step(host, rng.u8(..10) == 0),

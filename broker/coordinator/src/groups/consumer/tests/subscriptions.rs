@@ -72,7 +72,7 @@ fn a_search_through_many_topics_takes_turns_and_misses_no_change() {
     let names = Vec::from_iter((0..300).map(|index| format!("other{index}")));
     host.set_topic("newer", 1);
     names.iter().for_each(|name| _ = host.set_topic(name, 1));
-    assert_eq!(told(host, beat("one", 4)), Ok((4, None)));
+    assert_eq!(told(host, beat("one", 4)), given(4, &[0, 0, 0]));
     host.pass(100);
     assert_eq!(told(host, beat("one", 4)), given(5, &[0, 0, 0, 0]));
 }
@@ -93,7 +93,7 @@ fn an_invalid_expression_changes_nothing() {
         told(host, by_regex(beat("one", 2), "(")),
         Err(InvalidRegularExpression)
     );
-    assert_eq!(told(host, beat("one", 2)), Ok((2, None)));
+    assert_eq!(told(host, beat("one", 2)), given(2, &[0, 1, 2, 3]));
     assert_eq!(told(host, by_regex(beat("one", 2), "")), given(2, &[]));
 }
 

@@ -37,14 +37,14 @@ class Table:
         bench.run("produce", "batched", f"--topic={TOPIC}", *shape, *settings, requests, "--no-check")
 
     def compact(self, bench: Bench) -> Work:
-        """Both brokers go through the segments in order, so the pass is over when the last has been replaced."""
+        """Every rolled segment loses records, so the pass is over when none is left as it was."""
         (node,) = bench.contender.nodes
         *rolled, active = sorted((node.log_directory / f"{TOPIC}-0").glob("*.log"))
-        size_bytes, last = sum(path.stat().st_size for path in rolled), _inode(rolled[-1])
+        sizes = {path: path.stat().st_size for path in rolled}
         began = time.monotonic()
         wire.set_topic_setting(node, TOPIC, "cleanup.policy", "compact")
-        wait_for("compaction", lambda: _inode(rolled[-1]) != last, interval_seconds=0.01)
-        return Work(time.monotonic() - began, records=int(active.stem), bytes=size_bytes)
+        wait_for("compaction", lambda: all(_size(path) != size for path, size in sizes.items()), interval_seconds=0.01)
+        return Work(time.monotonic() - began, records=int(active.stem), bytes=sum(sizes.values()))
 
     def compact_under_load(self, bench: Bench, load: list[str]) -> Work:
         paced = [*load, "--no-check", f"--rate={self.options.rate or RATE_MEANWHILE}"]
@@ -54,7 +54,7 @@ class Table:
         return replace(work, latency=produced[0].latency, latency_alone=alone.latency)
 
 
-def _inode(path: Path) -> int | None:
+def _size(path: Path) -> int | None:
     with contextlib.suppress(FileNotFoundError):
-        return path.stat().st_ino
+        return path.stat().st_size
     return None

@@ -143,6 +143,10 @@ def _duration(label: str) -> Figure:
     return Figure(f"{label}, ms", Phase.FLAT_OUT, _median("work.seconds", 1000), lower_is_better=True, goal=0.5)
 
 
+def _commits(name: str, *load: str) -> Row:
+    return Row(name, Kind.COMMITS, [REQUEST_RATE, REQUESTS_PER_CPU.aim(3), ROUND_TRIP_P50, ROUND_TRIP_P99], load)
+
+
 def _settle(protocol: str) -> Row:
     cpu = Figure("CPU to connect, settle and leave, ms", Phase.FLAT_OUT, _median("usage.cpu_seconds", 1000), True)
     return Row(f"settle-{protocol}", Kind.SETTLE, [_duration("settled after"), cpu], [protocol])
@@ -257,7 +261,9 @@ ROWS = [
         ["batched"],
         _retention(16, segment_mib=64),
     ),
-    Row("commits", Kind.COMMITS, [REQUEST_RATE, REQUESTS_PER_CPU.aim(3), ROUND_TRIP_P50, ROUND_TRIP_P99]),
+    _commits("commits"),
+    _commits("commits-sync", "--in-flight=1"),
+    _commits("commits-wide", "--in-flight=1", "--partitions=100"),
     # They come last on one node, since their 5,000 partitions stay.
     _settle("classic"),
     _settle("consumer"),

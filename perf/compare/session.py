@@ -141,7 +141,7 @@ class Session:
 
     def _commits(self, row: Row) -> None:
         def commit(bench: Bench, seconds: float = self.options.seconds) -> Work:
-            return bench.run("commit", f"--topic={row.name}", f"--seconds={seconds}")
+            return bench.run("commit", *row.load, f"--topic={row.name}", f"--seconds={seconds}")
 
         self._warm_up(row, commit)
         self._rounds(row, Phase.FLAT_OUT, commit, self.options.rounds)

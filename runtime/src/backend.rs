@@ -50,6 +50,7 @@ pub trait CoreBackend {
     fn sync_directory<'a>(&'a self, path: &'a Path) -> Operation<'a, ()>;
     fn remove_directory<'a>(&'a self, path: &'a Path) -> Operation<'a, ()>;
     fn remove_file<'a>(&'a self, path: &'a Path) -> Operation<'a, ()>;
+    fn discard_file<'a>(&'a self, path: &'a Path) -> Operation<'a, ()>;
     fn rename<'a>(&'a self, from: &'a Path, to: &'a Path) -> Operation<'a, ()>;
 }
 

@@ -194,6 +194,12 @@ impl Core {
         self.0.remove_file(path).await
     }
 
+    /// As [`Self::remove_file`], but never holds up the device for long. If a power cut undoes the
+    /// removal, the file may come back shorter.
+    pub async fn discard_file(&self, path: &Path) -> io::Result<()> {
+        self.0.discard_file(path).await
+    }
+
     /// Renames a file or directory, replacing a file at `to`.
     pub async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.0.rename(from, to).await

@@ -342,12 +342,19 @@ impl Disk {
             .map(drop)
     }
 
+    /// For a file that may be large, and that no recovery would read even if it came back.
+    pub async fn discard_file(&self, path: &Path) -> Result<()> {
+        let discard = async || self.core.discard_file(path).await;
+        let discarded = self.run_unless(ErrorKind::NotFound, path, discard);
+        discarded.await.map(drop)
+    }
+
     /// Removes a deleted partition's directory. What someone else has put there in directories of
     /// their own stays.
     pub async fn remove_directory(&self, path: &Path) -> Result<()> {
         let entries = self.list(path).await?;
         for entry in entries.iter().filter(|entry| !entry.is_directory) {
-            self.remove_file(&path.join(&entry.name)).await?;
+            self.discard_file(&path.join(&entry.name)).await?;
         }
         if let Err(error) = self.core.remove_directory(path).await {
             tracing::warn!("could not remove {path:?}: {error}");

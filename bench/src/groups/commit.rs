@@ -1,7 +1,7 @@
-//! The `commit` command: consumers that commit one request at a time, and then a check of each.
+//! The `commit` command: consumers that commit as fast as they are answered, and then a check of each.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
@@ -32,6 +32,9 @@ pub struct Options {
     /// How long to commit. Each group does so at least once
     #[arg(long = "seconds", value_name = "SECONDS", default_value = "10", value_parser = seconds)]
     duration: Duration,
+    /// Commits in flight on each connection. With 1, each waits for the last, as `commitSync` does
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    in_flight: u16,
     /// Show no progress
     #[arg(long, short)]
     quiet: bool,
@@ -45,23 +48,33 @@ struct Committer {
     /// The offsets rise from here, so that those of an earlier run cannot pass the check.
     first_offset: i64,
     acknowledged: usize,
-    sent_at: Instant,
+    /// Of each commit in flight.
+    sent_at: VecDeque<Instant>,
 }
 
 impl Committer {
-    fn send(&mut self, poller: &Poller) -> Result<()> {
-        self.request.group_id = self.groups[self.acknowledged % self.groups.len()].clone();
-        for partition in &mut self.request.topics[0].partitions {
-            partition.committed_offset = self.first_offset + self.acknowledged as i64;
+    /// Fills its window. Once the time is up it sends only for groups that have not committed.
+    fn send(&mut self, poller: &Poller, in_flight: u16, is_time_up: bool) -> Result<()> {
+        let now = Instant::now();
+        for number in
+            self.acknowledged + self.sent_at.len()..self.acknowledged + usize::from(in_flight)
+        {
+            if is_time_up && number >= self.groups.len() {
+                break;
+            }
+            self.request.group_id = self.groups[number % self.groups.len()].clone();
+            for partition in &mut self.request.topics[0].partitions {
+                partition.committed_offset = self.first_offset + number as i64;
+            }
+            let out = &mut self.connection.outgoing;
+            frame::encode_request(out, 0, CLIENT_ID, self.version, &self.request)?;
+            self.sent_at.push_back(now);
         }
-        let out = &mut self.connection.outgoing;
-        frame::encode_request(out, 0, CLIENT_ID, self.version, &self.request)?;
-        self.sent_at = Instant::now();
         self.connection.flush(poller)
     }
 
-    /// Says whether the commit in flight has been acknowledged.
-    fn receive(&mut self, poller: &Poller) -> Result<bool> {
+    /// Gives the number of commits that have just been acknowledged.
+    fn receive(&mut self, poller: &Poller) -> Result<usize> {
         let before = self.acknowledged;
         self.connection.flush(poller)?;
         self.connection.receive(|frame: Bytes| {
@@ -73,7 +86,7 @@ impl Committer {
             self.acknowledged += 1;
             Ok(())
         })?;
-        Ok(self.acknowledged > before)
+        Ok(self.acknowledged - before)
     }
 
     /// Each group with the offset that it committed last.
@@ -125,7 +138,7 @@ pub fn run(options: &Options) -> Result<Report> {
                 request: request.clone(),
                 first_offset,
                 acknowledged: 0,
-                sent_at: Instant::now(),
+                sent_at: VecDeque::new(),
             };
             committers.push((address.clone(), committer));
         }
@@ -159,7 +172,7 @@ fn measure(
         bytes: 0,
     };
     for (_, committer) in committers.iter_mut() {
-        committer.send(poller)?;
+        committer.send(poller, options.in_flight, false)?;
     }
     let (mut busy, mut ready) = (committers.len(), Vec::new());
     while busy > 0 {
@@ -169,17 +182,18 @@ fn measure(
                 continue;
             };
             let (_, committer) = &mut committers[index];
-            if !committer.receive(poller)? {
-                continue;
-            }
+            let count = committer.receive(poller)?;
+            ensure!(
+                count <= committer.sent_at.len(),
+                "a commit was answered twice"
+            );
             let now = Instant::now();
-            meter.count(one, now);
-            latencies.record(now - committer.sent_at, 1);
-            match now - began < options.duration || committer.acknowledged < committer.groups.len()
-            {
-                true => committer.send(poller)?,
-                false => busy -= 1,
+            for sent_at in committer.sent_at.drain(..count) {
+                meter.count(one, now);
+                latencies.record(now - sent_at, 1);
             }
+            committer.send(poller, options.in_flight, now - began >= options.duration)?;
+            busy -= usize::from(count > 0 && committer.sent_at.is_empty());
         }
         meter.watch(Instant::now())?;
     }

@@ -1,8 +1,9 @@
 //! Takes a connection's requests in order, and its replies in the same order.
 //!
 //! Produce has two stages. Its batches are checked and appended as soon as it is read, and it is
-//! answered when they are durable, so the requests of one connection share a commit. Any other
-//! request is a barrier: it starts when all before it are done, and nothing starts behind it.
+//! answered when they are durable, so the requests of one connection share a commit. OffsetCommit
+//! overlaps its own kind likewise. Any other request is a barrier: it starts when all before it are
+//! done, and nothing starts behind it.
 //!
 //! A request that has started always runs to its end, and holds its memory until then, even if
 //! the peer has gone. A parked fetch or join is told to end at once.
@@ -11,13 +12,15 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::ops::ControlFlow;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::LocalBoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, MaybeDone, maybe_done};
 use klamm_protocol::ApiKey;
 use klamm_runtime::Socket;
 
@@ -46,6 +49,15 @@ enum Phase {
     Closing,
 }
 
+/// A request that is not Produce.
+struct Call {
+    reply: MaybeDone<LocalBoxFuture<'static, Result<Reply, Fault>>>,
+    /// What the account holds for it.
+    charge_bytes: usize,
+    /// Otherwise it is a commit, which its first poll has put in line at its coordinator.
+    is_barrier: bool,
+}
+
 pub struct Pipeline<'a> {
     shard: &'a Rc<Shard>,
     socket: Socket,
@@ -56,8 +68,9 @@ pub struct Pipeline<'a> {
     produces: VecDeque<(Produce, usize)>,
     /// The rest of the last Produce, if that has paused to let other work run.
     staging: Option<Staging>,
-    barrier: Option<(LocalBoxFuture<'static, Result<Reply, Fault>>, usize)>,
-    barrier_awaits_memory: bool,
+    /// Only the last may be a barrier. Empty unless `produces` is.
+    calls: VecDeque<Call>,
+    call_awaits_memory: bool,
     outbox: Outbox,
     outbox_charge_bytes: usize,
     received_bytes: u64,
@@ -88,8 +101,8 @@ impl<'a> Pipeline<'a> {
             frames: Frames::new(&shard.connections.buffers, max_frame_bytes),
             produces: VecDeque::new(),
             staging: None,
-            barrier: None,
-            barrier_awaits_memory: false,
+            calls: VecDeque::new(),
+            call_awaits_memory: false,
             outbox: Outbox::default(),
             outbox_charge_bytes: 0,
             received_bytes: 0,
@@ -121,7 +134,7 @@ impl<'a> Pipeline<'a> {
         if self.start_requests(context, &mut turn) || self.send(context) || self.receive(context) {
             return Poll::Ready(ControlFlow::Continue(turn.rest()));
         }
-        let has_work = self.has_requests() || self.barrier_awaits_memory || !self.outbox.is_empty();
+        let has_work = self.has_requests() || self.call_awaits_memory || !self.outbox.is_empty();
         if self.phase != Phase::Open && !has_work {
             return Poll::Ready(ControlFlow::Break(()));
         }
@@ -139,7 +152,7 @@ impl<'a> Pipeline<'a> {
     }
 
     fn has_requests(&self) -> bool {
-        !self.produces.is_empty() || self.barrier.is_some()
+        !self.produces.is_empty() || !self.calls.is_empty()
     }
 
     fn collect_replies(&mut self, context: &mut Context<'_>) {
@@ -154,11 +167,12 @@ impl<'a> Pipeline<'a> {
             self.produces.pop_front();
             self.request_done(charge_bytes, answered);
         }
-        if let Some((barrier, charge_bytes)) = &mut self.barrier
-            && let Poll::Ready(reply) = barrier.as_mut().poll(context)
+        while let Some(call) = self.calls.front_mut()
+            && call.reply.poll_unpin(context).is_ready()
+            && let Some(reply) = Pin::new(&mut call.reply).take_output()
         {
-            let charge_bytes = *charge_bytes;
-            self.barrier = None;
+            let charge_bytes = call.charge_bytes;
+            self.calls.pop_front();
             let queued = reply.map(|parts| parts.into_iter().for_each(|it| self.outbox.push(it)));
             self.request_done(charge_bytes, queued);
             if self.client.is_dismissed.get() {
@@ -166,9 +180,9 @@ impl<'a> Pipeline<'a> {
             }
         }
         if self.client.is_parked.take()
-            && let Some((_, charge_bytes)) = &mut self.barrier
+            && let Some(call) = self.calls.front_mut()
         {
-            self.account.release(std::mem::take(charge_bytes));
+            self.account.release(std::mem::take(&mut call.charge_bytes));
             self.account.settle();
         }
     }
@@ -184,7 +198,7 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Says whether anything happened.
-    fn start_requests(&mut self, context: &Context<'_>, turn: &mut Turn) -> bool {
+    fn start_requests(&mut self, context: &mut Context<'_>, turn: &mut Turn) -> bool {
         if let (Some(staging), Some((produce, _))) = (self.staging.take(), self.produces.back_mut())
         {
             self.staging = staging.resume(self.shard, produce, turn);
@@ -212,8 +226,11 @@ impl<'a> Pipeline<'a> {
                 return true;
             }
             let is_produce = key == Some(ApiKey::Produce as i16);
+            let is_commit = key == Some(ApiKey::OffsetCommit as i16);
+            let is_in_line =
+                (is_produce || self.produces.is_empty()) && (is_commit || self.calls.is_empty());
             let decoded_bytes = length * DECODED_FACTOR;
-            if !is_produce && (self.has_requests() || !self.reserve(context, decoded_bytes)) {
+            if !is_in_line || !is_produce && !self.reserve(context, decoded_bytes) {
                 break;
             }
             started = true;
@@ -225,8 +242,17 @@ impl<'a> Pipeline<'a> {
                     Rc::clone(&self.client),
                     frame.detached(),
                 );
-                self.barrier = Some((Box::pin(reply), frame.charge_bytes + decoded_bytes));
-                break;
+                let mut reply = maybe_done(reply.boxed_local());
+                if is_commit {
+                    // Its reply is taken when it is at the front.
+                    let _ = reply.poll_unpin(context);
+                }
+                self.calls.push_back(Call {
+                    is_barrier: !is_commit || matches!(reply, MaybeDone::Done(Err(_))),
+                    reply,
+                    charge_bytes: frame.charge_bytes + decoded_bytes,
+                });
+                continue;
             }
             let sender = Sender {
                 connection: self.client.id,
@@ -246,21 +272,24 @@ impl<'a> Pipeline<'a> {
         started
     }
 
-    /// Takes memory for a barrier, or waits for it without reading any further.
+    /// Takes memory for a call, or, with nothing in flight, waits for it without reading any further.
     fn reserve(&mut self, context: &Context<'_>, bytes: usize) -> bool {
-        self.barrier_awaits_memory = self.account.poll_reserve(context, bytes).is_pending();
-        !self.barrier_awaits_memory
+        if self.has_requests() {
+            return self.account.try_reserve(bytes);
+        }
+        self.call_awaits_memory = self.account.poll_reserve(context, bytes).is_pending();
+        !self.call_awaits_memory
     }
 
     fn may_start(&self) -> bool {
-        let has_room = self.produces.back().is_none_or(|(last, _)| {
-            !last.will_close_connection()
-                && self.produces.len() < MAX_REQUESTS_IN_FLIGHT
-                && self.account.held_bytes() < MAX_BYTES_IN_FLIGHT
-        });
+        let in_flight = self.produces.len() + self.calls.len();
+        let has_room = in_flight == 0
+            || in_flight < MAX_REQUESTS_IN_FLIGHT
+                && self.account.held_bytes() < MAX_BYTES_IN_FLIGHT;
         has_room
             && self.phase != Phase::Closing
-            && self.barrier.is_none()
+            && (self.produces.back()).is_none_or(|(last, _)| !last.will_close_connection())
+            && self.calls.back().is_none_or(|last| !last.is_barrier)
             && self.outbox.unsent_bytes() < MAX_UNSENT_BYTES
     }
 
@@ -289,7 +318,7 @@ impl<'a> Pipeline<'a> {
 
     /// Says whether anything happened.
     fn receive(&mut self, context: &mut Context<'_>) -> bool {
-        if self.phase != Phase::Open || self.frames.is_full() || self.barrier_awaits_memory {
+        if self.phase != Phase::Open || self.frames.is_full() || self.call_awaits_memory {
             return false;
         }
         let busy = self.has_requests() || !self.outbox.is_empty();
@@ -342,7 +371,7 @@ impl<'a> Pipeline<'a> {
         self.client.leaving.set(true);
         self.account.leave_queue();
         if phase == Phase::Closing {
-            self.barrier_awaits_memory = false;
+            self.call_awaits_memory = false;
             self.frames.discard(&mut self.account);
         }
     }

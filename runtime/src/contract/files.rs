@@ -50,6 +50,11 @@ pub async fn directories(core: &Core, directory: &Path) {
     core.remove_file(&b).await.unwrap();
     assert_fails(core.remove_file(&b).await, ErrorKind::NotFound);
     assert_eq!(kept.read_at(0, 9).await.unwrap(), "newer");
+    let large = core.open(&b, OpenOptions::CREATE).await.unwrap();
+    large.set_length(5 << 20).await.unwrap();
+    core.discard_file(&b).await.unwrap();
+    assert_fails(core.discard_file(&b).await, ErrorKind::NotFound);
+    assert_eq!(large.length().await.unwrap(), 5 << 20);
     core.remove_directory(&moved.join("inner")).await.unwrap();
     core.remove_directory(&moved).await.unwrap();
     assert_eq!(core.list_directory(directory).await.unwrap(), []);

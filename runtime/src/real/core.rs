@@ -179,6 +179,10 @@ impl<D: Driver> CoreBackend for RealCore<D> {
         })
     }
 
+    fn discard_file<'a>(&'a self, path: &'a Path) -> Operation<'a, ()> {
+        on_path(&self.machine.pools.removal, path, super::discard::discard)
+    }
+
     fn rename<'a>(&'a self, from: &'a Path, to: &'a Path) -> Operation<'a, ()> {
         let to = to.to_owned();
         on_path(&self.machine.pools.metadata, from, |from| {

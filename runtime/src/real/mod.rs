@@ -4,6 +4,7 @@
 //! run tasks and how to wait: [`uring`] is the tuned one and [`portable`] the one on epoll.
 
 mod core;
+mod discard;
 mod driver;
 mod fence;
 mod file;

@@ -13,6 +13,8 @@ use bytes::BytesMut;
 
 /// The same on every architecture; the `libc` crate has it for only a few.
 const SYS_CACHESTAT: libc::c_long = 451;
+/// Likewise.
+const F_SETSIG: libc::c_int = 10;
 
 /// A system call's result, or the error that it left in `errno`.
 pub fn checked(result: impl TryInto<usize>) -> io::Result<usize> {
@@ -31,6 +33,22 @@ unsafe fn adopt(result: RawFd) -> io::Result<OwnedFd> {
     checked(result)?;
     // SAFETY: the descriptor is new, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(result) })
+}
+
+/// Fails if the file is open through any other handle, or if that cannot be known. The kernel
+/// grants a write lease on no other terms.
+pub fn require_sole_opener(file: &fs::File) -> io::Result<()> {
+    // Whoever opens it during the lease causes a signal, and the default one would end the process.
+    let commands = [
+        (F_SETSIG, libc::SIGURG),
+        (libc::F_SETLEASE, libc::F_WRLCK),
+        (libc::F_SETLEASE, libc::F_UNLCK),
+    ];
+    for (command, argument) in commands {
+        // SAFETY: these commands take an integer, and name no memory.
+        checked(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })?;
+    }
+    Ok(())
 }
 
 pub fn cpu_set(cpus: &[usize]) -> io::Result<libc::cpu_set_t> {

@@ -139,6 +139,10 @@ impl CoreBackend for SimulatedCore {
         self.on_disk(|disk| disk.remove_file(path))
     }
 
+    fn discard_file<'a>(&'a self, path: &'a Path) -> Operation<'a, ()> {
+        self.on_disk(|disk| disk.discard_file(path))
+    }
+
     fn rename<'a>(&'a self, from: &'a Path, to: &'a Path) -> Operation<'a, ()> {
         self.on_disk(|disk| disk.rename(from, to))
     }

@@ -13,6 +13,8 @@ use crate::segment::Segment;
 
 /// The pause after removing a segment, as a multiple of the time that took.
 const REMOVAL_PAUSE: u32 = 2;
+/// A removal that met a stall must not hold up all later ones, and compaction, for twice as long.
+const LONGEST_REMOVAL_PAUSE: Duration = Duration::from_secs(1);
 
 impl State {
     /// Where the second segment starts, if the log's start has passed the first.
@@ -117,7 +119,8 @@ impl Log {
                 break;
             };
             if store.check_open().is_ok() && !store.disk().is_full() {
-                store.core().sleep(took * REMOVAL_PAUSE).await;
+                let pause = LONGEST_REMOVAL_PAUSE.min(took * REMOVAL_PAUSE);
+                store.core().sleep(pause).await;
             }
         }
         Ok(())
@@ -142,7 +145,7 @@ impl Log {
         };
         let path = |kind: FileKind| kind.path(&self.0.directory, base_offset);
         let started = store.core().now();
-        store.disk().remove_file(&path(FileKind::Log)).await?;
+        store.disk().discard_file(&path(FileKind::Log)).await?;
         let took = store.core().now() - started;
         for kind in FileKind::COMPANIONS {
             store.disk().remove_file(&path(kind)).await?;

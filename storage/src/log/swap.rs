@@ -93,6 +93,9 @@ impl Log {
             source.retire().await;
         }
         let serial = self.0.state.borrow().facts.cleaning.serial;
+        // The rename would free all of its blocks at once.
+        let replaced = FileKind::Log.path(directory, swap.summary.base_offset);
+        disk.discard_file(&replaced).await?;
         finish_swap(disk, directory, serial, swap.summary.base_offset).await?;
         let segment = cleaned.into_segment(directory);
         let interval_bytes = {

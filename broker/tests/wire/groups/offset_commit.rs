@@ -4,7 +4,8 @@ use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 
-use super::Member;
+use super::{Member, offset_fetch};
+use crate::client::framed;
 use crate::prelude::*;
 
 /// From outside the group. Each offset has the leader epoch 7 and the metadata `note`.
@@ -155,4 +156,43 @@ fn a_deleted_topic_takes_its_offsets_with_it() {
     let again = client.create_topic("deleted", 1, &[]);
     client.assert_applied(|client| client.offset(&group, &again, 0), Ok(-1));
     assert_eq!(client.offset(&group, &kept, 0), Ok(2));
+}
+
+#[test]
+fn commits_sent_together_take_effect_and_are_answered_in_order() {
+    const COMMITS: i64 = 600;
+    let (_broker, mut client) = start();
+    let topic = client.create_topic("topic", 1, &[]);
+    let groups = ["a", "b", "c"].map(|label| client.group(label));
+    let (mut frames, mut commits) = (Vec::new(), Vec::new());
+    for offset in 0..COMMITS {
+        // Some are refused at once, ahead of those that wait for the disk.
+        let partition = i32::from(offset % 7 == 0);
+        let commit = request(&groups[offset as usize % 3], &topic, &[(partition, offset)]);
+        let (frame, pending) = client.prepare(8, &commit);
+        frames.extend(frame);
+        commits.push((pending, partition));
+    }
+    let (frame, fetch) = client.prepare(7, &offset_fetch::request(7, &groups[2], None));
+    client.write(&[frames, frame].concat());
+    for (pending, partition) in commits {
+        let expected = [Ok(()), Err(UnknownTopicOrPartition)][partition as usize];
+        assert_eq!(outcomes(&client.receive(pending)), [expected]);
+    }
+    let fetched = &client.receive(fetch).topics[0].partitions[0];
+    assert_eq!(fetched.committed_offset, COMMITS - 1);
+}
+
+#[test]
+fn nothing_behind_a_malformed_commit_takes_effect() {
+    let (_broker, mut client) = start();
+    let (group, topic) = (client.group("group"), client.create_topic("topic", 1, &[]));
+    let mut other = client.connect_again();
+    let [(first, pending), (second, _), (third, _)] =
+        [1, 2, 3].map(|offset| client.prepare(8, &request(&group, &topic, &[(0, offset)])));
+    let cut = framed(&second[4..second.len() - 10]);
+    client.write(&[first, cut, third].concat());
+    assert_eq!(outcomes(&client.receive(pending)), [Ok(())]);
+    client.assert_closed();
+    assert_eq!(other.all_offsets(&group).unwrap()[0].2, 1);
 }

@@ -79,6 +79,11 @@ impl Inode {
         self.push(Change::SetLength(length), synced);
     }
 
+    /// A power cut may leave only the first half. Open handles notice nothing.
+    pub fn risk_second_half(&mut self) {
+        self.push(Change::SetLength(self.visible.length / 2), false);
+    }
+
     /// Marks the changes that a sync beginning now covers.
     pub fn sync_point(&self) -> u64 {
         self.next_sequence

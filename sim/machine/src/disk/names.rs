@@ -113,6 +113,15 @@ impl Disk {
         })
     }
 
+    pub(crate) fn discard_file(&self, path: &Path) -> Operation<'static, ()> {
+        self.on_path(Kind::RemoveFile, path, |disk, path| {
+            let mut tree = disk.0.tree.borrow_mut();
+            let inode = tree.file(path)?;
+            crate::locked(&inode).risk_second_half();
+            tree.remove(path)
+        })
+    }
+
     pub(crate) fn rename(&self, from: &Path, to: &Path) -> Operation<'static, ()> {
         let from = from.to_owned();
         self.on_path(Kind::Rename, to, move |disk, to| {

@@ -48,7 +48,9 @@ impl Entry {
         let shared = neighbour.map(|entry| &entry.details).filter(|details| {
             details.topic_id == value.topic_id
                 && details.expire_timestamp == value.expire_timestamp
-                && *details.metadata == *value.metadata
+                // `memcmp` is slow on the dangling pointer of an empty string, which this usually is.
+                && details.metadata.len() == value.metadata.len()
+                && (value.metadata.is_empty() || *details.metadata == *value.metadata)
         });
         Self {
             partition,

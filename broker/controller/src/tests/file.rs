@@ -15,6 +15,11 @@ fn busy_node() -> Node {
             set(ConfigResource::Topic(name.to_owned()), "retention.ms", "1"),
             set(ConfigResource::Broker(1), "compression.type", "lz4"),
             set(ConfigResource::Cluster, "compression.type", "zstd"),
+            set(
+                ConfigResource::Group(name.to_owned()),
+                "consumer.session.timeout.ms",
+                "50000",
+            ),
             Command::AllocateProducerIds,
             register(1),
         ] {
@@ -61,7 +66,7 @@ fn founded() -> Vec<u8> {
 #[test]
 fn version_1_is_frozen() {
     let file = busy_node().file;
-    assert_eq!((file.len(), crc32c::crc32c(&file)), (12288, 3_041_822_914));
+    assert_eq!((file.len(), crc32c::crc32c(&file)), (12288, 2_377_438_203));
 }
 
 #[test]

@@ -180,9 +180,10 @@ pub async fn answer(shard: Rc<Shard>, client: Rc<Client>, frame: Bytes) -> Resul
         correlation_id: header.correlation_id,
         body: frame.slice(header.size_bytes..),
     };
-    // Fetch writes its own reply, and spares the image, whose count all cores share.
+    // Fetch writes its own reply, and spares the image, whose count all cores share. It is boxed as
+    // the others are, or each request would be given room for it.
     if call.api == ApiKey::Fetch {
-        return fetch::answer(&shard, &client, call).await;
+        return Box::pin(fetch::answer(&shard, &client, call)).await;
     }
     let context = RequestContext {
         version: call.version,

@@ -81,6 +81,7 @@ KINDS = {
     "librdkafka-cooperative": Kind(_python("librdkafka_member.py"), "cooperative"),
     "librdkafka-consumer": Kind(_python("librdkafka_member.py"), "consumer"),
     "franz-cooperative": Kind(_go("franz"), "cooperative"),
+    "franz-consumer": Kind(_go("franz"), "consumer"),
     "sarama-eager": Kind(_go("sarama"), "eager"),
     "kafka-python-eager": Kind(_python("kafka_python_member.py"), "eager"),
     "kafkajs-eager": Kind(_kafkajs, "eager"),

@@ -19,6 +19,8 @@ consumer = KafkaConsumer(
     request_timeout_ms=orders["session_ms"] + 30_000,
     reconnect_backoff_max_ms=100,
 )
+# If it joins before it knows the partitions it joins again, and hangs for good should a poll end during that.
+consumer.partitions_for_topic(orders["topic"])
 while not select.select([sys.stdin], [], [], 0)[0]:
     for records in consumer.poll(timeout_ms=100).values():
         for record in records:

@@ -8,9 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// runFranz uses the client's default assignor, which is cooperative.
+// runFranz uses the client's default assignor, which is cooperative, or else the consumer protocol.
 func runFranz(ctx context.Context, o orders) error {
-	client, err := kgo.NewClient(
+	options := []kgo.Opt{
 		kgo.SeedBrokers(o.brokers()...),
 		kgo.ClientID(o.Name),
 		kgo.ConsumerGroup(o.Group),
@@ -22,7 +22,11 @@ func runFranz(ctx context.Context, o orders) error {
 		kgo.FetchMaxWait(interval),
 		kgo.MetadataMinAge(interval),
 		kgo.RetryBackoffFn(func(int) time.Duration { return interval }),
-	)
+	}
+	if o.Protocol == "consumer" {
+		options = append(options, kgo.ServerSideBalancer())
+	}
+	client, err := kgo.NewClient(options...)
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ type orders struct {
 	Group     string `json:"group"`
 	Topic     string `json:"topic"`
 	Name      string `json:"name"`
+	Protocol  string `json:"protocol"`
 	SessionMs int    `json:"session_ms"`
 }
 

@@ -1,9 +1,9 @@
 //! Consumer groups, whose coordinator assigns the partitions and moves them one member at a time.
 //!
 //! All of a group is in the log but its timers, what its members have heard and how far it has
-//! looked at the topics. A change to
-//! the members or topics raises the group's epoch; a later heartbeat makes new targets ([`target`]);
-//! and each member's own heartbeats take it to its target ([`reconcile`]).
+//! looked at the topics. A change to the members or topics raises the group's epoch; a later
+//! heartbeat makes new targets ([`target`]); and each member's own heartbeats take it to its target
+//! ([`reconcile`]).
 
 mod assignors;
 mod classic_members;

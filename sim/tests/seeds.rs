@@ -93,6 +93,7 @@ const REACHED_BY_NODES: &[&str] = &[
     "classic joins of consumer groups",
     "offsets committed",
     "offsets checked",
+    "commits fenced",
     "segments of offsets compacted",
 ];
 

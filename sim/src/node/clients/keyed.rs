@@ -21,7 +21,7 @@ use klamm_protocol::codec::Decompressor;
 use super::connection::Client;
 use super::producer::identify;
 use super::{Role, assess};
-use crate::node::pick;
+use crate::node::{Cluster, pick};
 use crate::verdict::{Halt, Step, require};
 
 pub const TOPIC: &str = "keyed";
@@ -54,33 +54,23 @@ fn name() -> TopicName {
 }
 
 impl Role for Keyed {
+    /// After an unclean election it no longer knows what the log holds, and has nothing more to do.
     async fn step(&mut self, client: &mut Client) -> Step {
-        if !self.is_created {
-            create(client).await?;
-            self.is_created = true;
+        if has_forfeited(&client.cluster) {
+            return Ok(());
         }
-        let (leader, mut replicas) = locate(client).await?;
-        if !self.has_written {
-            for _ in 0..client.random.between(1..=4) {
-                self.write(client, leader).await?;
-            }
-            self.has_written = true;
-            client.pause(TYPICAL_PAUSE).await;
+        let step = self.write_and_check(client).await;
+        match has_forfeited(&client.cluster) {
+            true => Ok(()),
+            false => step,
         }
-        let is_healed = client.cluster.healed_at.get().is_some();
-        if !is_healed {
-            replicas = vec![client.random.pick(&replicas)];
-            self.has_written = false;
-        }
-        for node in replicas {
-            let reached = self.check(client, node).await?;
-            if is_healed && reached < self.acknowledged {
-                return Err(Halt::Excused);
-            }
-        }
-        self.has_written = false;
-        Ok(())
     }
+}
+
+fn has_forfeited(cluster: &Cluster) -> bool {
+    let image = cluster.witness.newest();
+    let id = image.and_then(|image| Some(image.topic(TOPIC)?.id));
+    id.is_some_and(|id| cluster.has_forfeited((id, 0)))
 }
 
 async fn create(client: &mut Client) -> Step {
@@ -127,6 +117,34 @@ async fn locate(client: &mut Client) -> Step<(i32, Vec<i32>)> {
 }
 
 impl Keyed {
+    async fn write_and_check(&mut self, client: &mut Client) -> Step {
+        if !self.is_created {
+            create(client).await?;
+            self.is_created = true;
+        }
+        let (leader, mut replicas) = locate(client).await?;
+        if !self.has_written {
+            for _ in 0..client.random.between(1..=4) {
+                self.write(client, leader).await?;
+            }
+            self.has_written = true;
+            client.pause(TYPICAL_PAUSE).await;
+        }
+        let is_healed = client.cluster.healed_at.get().is_some();
+        if !is_healed {
+            replicas = vec![client.random.pick(&replicas)];
+            self.has_written = false;
+        }
+        for node in replicas {
+            let reached = self.check(client, node).await?;
+            if is_healed && reached < self.acknowledged {
+                return Err(Halt::Excused);
+            }
+        }
+        self.has_written = false;
+        Ok(())
+    }
+
     fn new_batch(&mut self, client: &Client, (id, epoch): (i64, i16)) -> Bytes {
         let random = &client.random;
         let builder = Builder::new().codec(client.cluster.mix.codec(random));

@@ -78,7 +78,7 @@ impl Clients {
         for number in 0..random.between(0..=2) {
             clients.add(&format!("consumer{number}"), Consumer::new(&random));
         }
-        if cluster.mix.compacts && !cluster.mix.elects_uncleanly {
+        if cluster.mix.compacts {
             clients.add("keyed", keyed::Keyed::default());
         }
         if cluster.mix.has_groups {

@@ -137,7 +137,8 @@ impl Member {
     }
 
     async fn restart(&mut self, client: &mut Client) -> Step {
-        let (id, protocol) = (self.id.clone(), self.protocol);
+        let (id, epoch, protocol) = (self.id.clone(), self.epoch, self.protocol);
+        let owned = Vec::from_iter(self.seat().owned.iter().copied());
         self.forget(true);
         self.protocol = client.random.pick(&self.protocols);
         if id.is_empty() || client.random.one_in(4) {
@@ -146,9 +147,12 @@ impl Member {
         }
         client.count("members that left");
         match protocol {
-            Protocol::Consumer => self.leave_as_consumer(client, id).await,
-            _ => self.leave_as_classic(client, id).await,
+            Protocol::Consumer => self.leave_as_consumer(client, id.clone()).await?,
+            _ => self.leave_as_classic(client, id.clone()).await?,
         }
+        // A straggler, which must leave no trace if it is refused.
+        let sender = (MEMBERS_GROUP, id.as_str(), epoch);
+        offsets::commit(client, &self.ledger, sender, owned).await
     }
 
     /// Gives up its partitions and its epoch, and perhaps its id.

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Plants each bug in this directory, or those named, in a copy of the tree, and fails unless the
-# cluster scenario finds it. SEEDS is how many seeds each may take.
+# cluster scenario finds it, or the one that the patch names. SEEDS is how many seeds each may take.
 set -euo pipefail
 planted=$(dirname "$(realpath "$0")")
 cd "$planted/../.."
@@ -17,9 +17,10 @@ mapfile -t all < <(basename --suffix .patch "$planted"/*.patch)
 missed=0
 for bug in "$@"; do
     patch --quiet --strip 1 --no-backup-if-mismatch --input "$planted/$bug.patch"
-    cargo build --quiet --package klamm-sim
+    cargo build --quiet --workspace --bin klamm-sim
     patch --quiet --strip 1 --no-backup-if-mismatch --reverse --input "$planted/$bug.patch"
-    report=$("$CARGO_TARGET_DIR/debug/klamm-sim" --scenario cluster --seeds "${SEEDS:-1000}") || true
+    scenario=$(sed --quiet 's/^Scenario: //p' "$planted/$bug.patch")
+    report=$("$CARGO_TARGET_DIR/debug/klamm-sim" --scenario "${scenario:-cluster}" --seeds "${SEEDS:-1000}") || true
     # A panic or a stall says less than a checker that names what became of the data.
     if finding=$(grep --max-count 1 --after-context 1 --extended-regexp \
         '^(Lost|ShownThenLost|OffsetLost|Unsettled|Resurrected|Unseen|Doubled|Reordered|Two[A-Za-z]+|Diverging[A-Za-z]+):' <<<"$report"); then

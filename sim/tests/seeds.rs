@@ -88,6 +88,7 @@ const REACHED_BY_NODES: &[&str] = &[
     "compacted batches read",
     "groups settled",
     "partitions assigned",
+    "assignments lost on the way",
     "members that left",
     "members that died",
     "classic joins of consumer groups",

@@ -21,7 +21,8 @@ impl Member {
             .with_member_epoch(epoch)
     }
 
-    pub async fn consumer_heartbeat(&mut self, client: &mut Client) -> Step {
+    /// If it `may_lose_reply`, the next heartbeat is now and then the same as if none had been sent.
+    pub async fn consumer_heartbeat(&mut self, client: &mut Client, may_lose_reply: bool) -> Step {
         if self.id.is_empty() {
             self.id = format!("member{}", client.random.any()).into();
         }
@@ -49,6 +50,11 @@ impl Member {
         let version = client.version::<ConsumerGroupHeartbeatRequest>(least_version);
         let sent = Sent::now(client);
         let response = self.claim(client, version, &request).await?;
+        if may_lose_reply && !self.must_join && client.random.one_in(4) {
+            let has_assignment = response.assignment.is_some();
+            (client.cluster.judge).add("assignments lost on the way", has_assignment.into());
+            return Ok(());
+        }
         if !self.heed(client, "ConsumerGroupHeartbeat", response.error_code)? {
             return Ok(());
         }

@@ -104,7 +104,7 @@ impl Member {
         }
         self.look_at_topics(client).await?;
         match self.protocol {
-            Protocol::Consumer => self.consumer_heartbeat(client).await?,
+            Protocol::Consumer => self.consumer_heartbeat(client, is_busy).await?,
             _ if self.must_join => self.join_and_sync(client).await?,
             _ => self.classic_heartbeat(client).await?,
         }

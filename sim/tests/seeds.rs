@@ -95,6 +95,7 @@ const REACHED_BY_NODES: &[&str] = &[
     "offsets committed",
     "offsets checked",
     "commits fenced",
+    "commits pipelined",
     "segments of offsets compacted",
 ];
 

@@ -96,6 +96,13 @@ impl Ledger {
         *floor = offset.max(*floor);
     }
 
+    /// No commit that began after this one can have overtaken it.
+    pub fn put_before_later_ones(&mut self, offset: usize) {
+        if let Fate::Acknowledged(sent) = &mut self.commits[offset].fate {
+            *sent = offset + 1;
+        }
+    }
+
     pub fn refuse(&mut self, offset: usize) {
         self.commits[offset].fate = Fate::Refused;
     }

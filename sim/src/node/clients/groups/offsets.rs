@@ -10,13 +10,15 @@ use kafka_protocol::messages::offset_commit_request::{
 };
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use kafka_protocol::messages::{
-    IncrementalAlterConfigsRequest, OffsetCommitRequest, OffsetFetchRequest, TopicName,
+    IncrementalAlterConfigsRequest, OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest,
+    TopicName,
 };
 use klamm_protocol::ErrorCode;
 
 use super::super::audit::TOPIC_RESOURCE;
 use super::super::connection::Client;
 use super::super::{Role, assess};
+use super::ledger::OffsetKey;
 use super::{
     LONERS_GROUP, MEMBERS_GROUP, OFFSETS_TOPIC, SharedLedger, group_id, shared_partitions,
 };
@@ -45,8 +47,26 @@ impl Role for Committer {
         if client.random.one_in(5) {
             configure_offsets_topic(client).await?;
         }
-        let partitions = shared_partitions(&client.cluster);
-        commit(client, &self.0, (LONERS_GROUP, "", -1), partitions).await
+        let (connection, mut in_flight) = (client.connect(client.home).await?, Vec::new());
+        for _ in 0..client.random.pick(&[1, 2, 4]) {
+            let partitions = shared_partitions(&client.cluster);
+            let commit = Commit::new(client, &self.0, (LONERS_GROUP, "", -1), partitions);
+            connection.send(commit.version, &commit.request).await?;
+            in_flight.push(commit);
+        }
+        client
+            .cluster
+            .judge
+            .add("commits pipelined", in_flight.len() as u64 - 1);
+        for commit in in_flight {
+            let response = connection
+                .receive::<OffsetCommitRequest>(commit.version)
+                .await?;
+            commit.hear(client, &self.0, &response)?;
+            // They take effect in the order of their connection, and this group has no other.
+            self.0.borrow_mut().put_before_later_ones(commit.offset);
+        }
+        Ok(())
     }
 }
 
@@ -70,61 +90,99 @@ async fn configure_offsets_topic(client: &mut Client) -> Step {
     assess(&client.cluster, "IncrementalAlterConfigs", code)
 }
 
-/// Commits some of the partitions at the client's home, as a group's member at an epoch.
+/// A group, a member's id and its epoch.
+type Sender<'a> = (&'static str, &'a str, i32);
+
+/// Commits some of the partitions at the client's home.
 pub async fn commit(
     client: &mut Client,
     ledger: &SharedLedger,
-    (group, member_id, epoch): (&'static str, &str, i32),
-    mut partitions: Vec<PartitionId>,
+    sender: Sender<'_>,
+    partitions: Vec<PartitionId>,
 ) -> Step {
-    let cluster = Rc::clone(&client.cluster);
-    partitions.retain(|it| {
-        cluster.history.borrow().topics.contains_key(&it.0) && !client.random.one_in(3)
-    });
-    let keys = Vec::from_iter(partitions.iter().map(|partition| (group, *partition)));
-    let offset = ledger.borrow_mut().begin_commit(keys.clone());
-    let topics = partitions.chunk_by(|one, next| one.0 == next.0).map(|run| {
-        let committed = run.iter().map(|(_, index)| {
-            (OffsetCommitRequestPartition::default().with_partition_index(*index))
-                .with_committed_offset(offset as i64)
+    let commit = Commit::new(client, ledger, sender, partitions);
+    let response = (client.ask_at(client.home, commit.version, &commit.request)).await?;
+    commit.hear(client, ledger, &response)
+}
+
+struct Commit {
+    offset: usize,
+    keys: Vec<OffsetKey>,
+    version: i16,
+    request: OffsetCommitRequest,
+}
+
+impl Commit {
+    fn new(
+        client: &Client,
+        ledger: &SharedLedger,
+        (group, member_id, epoch): Sender<'_>,
+        mut partitions: Vec<PartitionId>,
+    ) -> Self {
+        let cluster = &client.cluster;
+        partitions.retain(|it| {
+            cluster.history.borrow().topics.contains_key(&it.0) && !client.random.one_in(3)
         });
-        let name = cluster.history.borrow().topics[&run[0].0].name.clone();
-        (OffsetCommitRequestTopic::default().with_name(TopicName(name.into())))
-            .with_topic_id(run[0].0)
-            .with_partitions(committed.collect())
-    });
-    let request = (OffsetCommitRequest::default().with_group_id(group_id(group)))
-        .with_member_id(member_id.to_owned().into())
-        .with_generation_id_or_member_epoch(epoch)
-        .with_topics(topics.collect());
-    let least_version = if epoch < 0 {
-        0
-    } else {
-        FIRST_COMMIT_VERSION_WITH_EPOCHS
-    };
-    let response = client.ask(least_version, &request).await?;
-    let answers = response.topics.iter().flat_map(|topic| &topic.partitions);
-    for (key, answer) in keys.into_iter().zip(answers) {
-        match ErrorCode::try_from_code(answer.error_code) {
-            None => {
-                client.count("offsets committed");
-                ledger.borrow_mut().acknowledge(offset, key);
-            }
-            Some(ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopicId) => {}
-            Some(
-                ErrorCode::StaleMemberEpoch
-                | ErrorCode::IllegalGeneration
-                | ErrorCode::UnknownMemberId
-                | ErrorCode::RebalanceInProgress
-                | ErrorCode::GroupIdNotFound,
-            ) if epoch >= 0 => {
-                client.count("commits fenced");
-                ledger.borrow_mut().refuse(offset);
-            }
-            Some(_) => assess(&cluster, "OffsetCommit", answer.error_code)?,
+        let keys = Vec::from_iter(partitions.iter().map(|partition| (group, *partition)));
+        let offset = ledger.borrow_mut().begin_commit(keys.clone());
+        let topics = partitions.chunk_by(|one, next| one.0 == next.0).map(|run| {
+            let committed = run.iter().map(|(_, index)| {
+                (OffsetCommitRequestPartition::default().with_partition_index(*index))
+                    .with_committed_offset(offset as i64)
+            });
+            let name = cluster.history.borrow().topics[&run[0].0].name.clone();
+            (OffsetCommitRequestTopic::default().with_name(TopicName(name.into())))
+                .with_topic_id(run[0].0)
+                .with_partitions(committed.collect())
+        });
+        let request = (OffsetCommitRequest::default().with_group_id(group_id(group)))
+            .with_member_id(member_id.to_owned().into())
+            .with_generation_id_or_member_epoch(epoch)
+            .with_topics(topics.collect());
+        let least_version = if epoch < 0 {
+            0
+        } else {
+            FIRST_COMMIT_VERSION_WITH_EPOCHS
+        };
+        let version = client.version::<OffsetCommitRequest>(least_version);
+        Self {
+            offset,
+            keys,
+            version,
+            request,
         }
     }
-    Ok(())
+
+    fn hear(
+        &self,
+        client: &Client,
+        ledger: &SharedLedger,
+        response: &OffsetCommitResponse,
+    ) -> Step {
+        let (offset, epoch) = (self.offset, self.request.generation_id_or_member_epoch);
+        let answers = response.topics.iter().flat_map(|topic| &topic.partitions);
+        for (&key, answer) in self.keys.iter().zip(answers) {
+            match ErrorCode::try_from_code(answer.error_code) {
+                None => {
+                    client.count("offsets committed");
+                    ledger.borrow_mut().acknowledge(offset, key);
+                }
+                Some(ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopicId) => {}
+                Some(
+                    ErrorCode::StaleMemberEpoch
+                    | ErrorCode::IllegalGeneration
+                    | ErrorCode::UnknownMemberId
+                    | ErrorCode::RebalanceInProgress
+                    | ErrorCode::GroupIdNotFound,
+                ) if epoch >= 0 => {
+                    client.count("commits fenced");
+                    ledger.borrow_mut().refuse(offset);
+                }
+                Some(_) => assess(&client.cluster, "OffsetCommit", answer.error_code)?,
+            }
+        }
+        Ok(())
+    }
 }
 
 pub async fn audit(client: &mut Client, ledger: &SharedLedger) -> Step {

@@ -275,7 +275,10 @@ impl ClassicGroup {
     pub(super) fn generation_for(&self, id: &str) -> JoinGroupResponse {
         let protocol = self.protocol.as_deref();
         let shown = self.is_leader(id).then(|| self.members.iter());
-        let members = shown.into_iter().flatten().map(|member| {
+        let mut shown = Vec::from_iter(shown.into_iter().flatten());
+        // A cooperative assignor that goes by this order never settles if it changes.
+        shown.sort_unstable_by(|one, other| one.id.cmp(&other.id));
+        let members = shown.into_iter().map(|member| {
             JoinGroupResponseMember::default()
                 .with_member_id(text(&member.id))
                 .with_group_instance_id(member.instance_id.as_deref().map(text))

@@ -52,6 +52,18 @@ fn the_leader_sees_every_subscription_and_each_member_gets_its_own_assignment() 
 }
 
 #[test]
+fn the_leader_sees_the_members_in_one_order_however_they_rejoin() {
+    let host = &mut host();
+    let (ann, bob) = ann_and_bob(host);
+    let mut members = [bob, ann].map(|it| it.offering(&["range"], subscription(&["b"])));
+    members.iter_mut().for_each(|member| member.join(host));
+    let [bob, ann] = &mut members;
+    let shown = ann.admitted(host).members.into_iter();
+    let ids = Vec::from_iter(shown.map(|member| member.member_id));
+    assert_eq!(ids, [ann.id(), bob.id()]);
+}
+
+#[test]
 fn each_newcomer_extends_the_initial_delay_up_to_the_rebalance_timeout() {
     let host = &mut host();
     let mut first = Member::new("first");

@@ -86,7 +86,9 @@ impl Log {
             return None;
         }
         let active = state.active().summary();
-        if active.extent.size > 0 && now_ms.saturating_sub(active.oldest_ms()) > config.max_lag_ms {
+        // Old by the clock too, or each record of a backfill would get a segment and a pass.
+        let age_ms = now_ms.saturating_sub(active.oldest_ms().max(active.created_ms));
+        if active.extent.size > 0 && age_ms > config.max_lag_ms {
             self.roll(state, now_ms);
         }
         Some(state.plan(frontier, now_ms)?.dirty_ratio)

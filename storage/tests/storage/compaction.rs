@@ -123,6 +123,23 @@ fn a_pass_waits_for_the_ratio_the_minimal_lag_and_the_watermark_but_not_past_the
 }
 
 #[test]
+fn records_that_arrive_old_do_not_roll_a_young_segment() {
+    Rig::new(0).run(Kill, async |life| {
+        let config = compacted_with(|it| it.max_lag_ms = 60_000);
+        let log = life.create(0, config).await;
+        let (now_ms, mut builder) = (life.core.wall_clock_ms(), Builder::new());
+        let old = checked(builder.push(now_ms - 120_000, Some(b"a"), Some(b"1")));
+        log.append(&old, now_ms).unwrap();
+        for is_due in [false, true] {
+            log.review_compaction(whole(&log));
+            life.core.sleep(A_WHILE / 100).await;
+            assert_eq!(log.review_compaction(whole(&log)).is_some(), is_due);
+            life.core.sleep(A_WHILE).await;
+        }
+    });
+}
+
+#[test]
 fn a_copy_learns_every_epoch_and_producer_and_gets_no_segment_for_a_gap() {
     each_rig(|rig| {
         rig.run(PowerLoss, async |life| {

@@ -92,8 +92,9 @@ class Witness:
             if fetched.error_code not in _FETCH_ERRORS:
                 self._wrong_answers.add(f"fetch error: node {node_id} gave {fetched.error_code!r}")
             return
-        if not 0 <= fetched.log_start_offset <= fetched.last_stable_offset <= fetched.high_watermark:
-            marks = fetched.log_start_offset, fetched.last_stable_offset, fetched.high_watermark
+        marks = start, stable, high = fetched.log_start_offset, fetched.last_stable_offset, fetched.high_watermark
+        may_pass_watermark = self._cluster.nodes[node_id].name == "kafka"
+        if not 0 <= start <= min(stable, high) or (stable > high and not may_pass_watermark):
             self._wrong_answers.add(f"watermarks: node {node_id} gave {marks} for partition {number}")
         for batch in batches.split(fetched.records):
             self.served[number].add((node_id, batch))

@@ -13,7 +13,7 @@ use crate::names::StoreFiles;
 /// The version covers the journal that the checkpoint points into, too.
 const ENVELOPE: Envelope = Envelope {
     magic: *b"KLAMMCKP",
-    version: 1,
+    version: 2,
 };
 
 pub(crate) struct Checkpoint {

@@ -107,19 +107,19 @@ impl Default for CompactionConfig {
 }
 
 /// The limits of one pass of compaction.
-#[derive(Clone, Copy, Debug)]
-pub struct CleanerOptions {
+#[derive(Clone, Copy)]
+pub struct CleanerOptions<'a> {
     /// The memory for keys. A pass takes in no further batch once this is spent.
     pub key_bytes: usize,
-    /// Read and written together.
-    pub bytes_per_second: f64,
+    /// Read and written together. It is asked throughout, since a low one makes a pass last long.
+    pub bytes_per_second: &'a dyn Fn() -> f64,
 }
 
-impl Default for CleanerOptions {
+impl Default for CleanerOptions<'_> {
     fn default() -> Self {
         Self {
             key_bytes: 128 * MIB as usize,
-            bytes_per_second: f64::MAX,
+            bytes_per_second: &|| f64::MAX,
         }
     }
 }

@@ -285,6 +285,14 @@ impl Definition {
                 " (letter case matters)"
             }
             Check::OneOf(words) if is_word(words, text) => " (letter case matters)",
+            Check::Custom { holds, .. }
+                if self
+                    .kind
+                    .parse(&text.to_lowercase())
+                    .is_some_and(|it| holds(&it)) =>
+            {
+                " (letter case matters)"
+            }
             _ => text.split(',').find_map(misreading).unwrap_or_default(),
         }
     }

@@ -1,4 +1,4 @@
-//! What a follower and a leader say to each other, version 1.
+//! What a follower and a leader say to each other.
 //!
 //! A link opens with a [`Greeting`], framed as a Kafka request under a key of Klamm's own. After
 //! that each side sends messages back to back: a tag, then big-endian fields of fixed size. A
@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 /// Far above the keys that Kafka gives out.
 pub const API_KEY: i16 = 0x4b52;
-const VERSION: i16 = 1;
+const VERSION: i16 = 2;
 pub const MAX_GREETING_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -13,10 +13,12 @@ pub(super) async fn run(shard: Rc<Shard>, most_key_bytes: usize) {
     while !shard.is_stopping() && settings(&shard).enable {
         let mut has_worked = false;
         for partition in due_partitions(&shard).await {
-            let settings = settings(&shard);
+            let key_bytes = settings(&shard).dedupe_buffer_size / shard.count();
             let options = CleanerOptions {
-                key_bytes: most_key_bytes.min(settings.dedupe_buffer_size / shard.count()),
-                bytes_per_second: settings.io_max_bytes_per_second / shard.count() as f64,
+                key_bytes: most_key_bytes.min(key_bytes),
+                bytes_per_second: &|| {
+                    settings(&shard).io_max_bytes_per_second / shard.count() as f64
+                },
             };
             has_worked |= !shard.is_stopping() && partition.compact(&shard, options).await;
         }

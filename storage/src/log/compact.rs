@@ -99,7 +99,7 @@ impl Log {
     pub async fn compact(
         &self,
         frontier: Frontier,
-        options: CleanerOptions,
+        options: CleanerOptions<'_>,
     ) -> Result<Option<Compacted>> {
         if self.0.compacting.is_taken() {
             return Ok(None);

@@ -26,14 +26,14 @@ const THROTTLE_NAP: Duration = Duration::from_secs(1);
 pub(super) struct Pass<'a> {
     log: &'a Log,
     generation: u32,
-    options: CleanerOptions,
+    options: CleanerOptions<'a>,
     unpaid_bytes: u64,
     /// When the throttle allows all but the unpaid bytes to have been moved.
     paid_until: Instant,
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(log: &'a Log, options: CleanerOptions) -> Self {
+    pub fn new(log: &'a Log, options: CleanerOptions<'a>) -> Self {
         Self {
             log,
             generation: log.0.state.borrow().facts.generation,
@@ -220,7 +220,8 @@ impl<'a> Pass<'a> {
         if self.unpaid_bytes < THROTTLE_STEP_BYTES {
             return Ok(());
         }
-        let seconds = std::mem::take(&mut self.unpaid_bytes) as f64 / self.options.bytes_per_second;
+        let rate = (self.options.bytes_per_second)();
+        let seconds = std::mem::take(&mut self.unpaid_bytes) as f64 / rate;
         let cost = Duration::from_secs_f64(seconds.clamp(0.0, u32::MAX.into()));
         let idle = core.now() - self.paid_until;
         self.paid_until = self.paid_until + idle.saturating_sub(THROTTLE_CREDIT) + cost;
@@ -228,6 +229,9 @@ impl<'a> Pass<'a> {
             self.check()?;
             let nap = THROTTLE_NAP.min(self.paid_until - core.now());
             core.sleep(nap).await;
+            if (self.options.bytes_per_second)() != rate {
+                self.paid_until = core.now();
+            }
         }
         self.check()
     }

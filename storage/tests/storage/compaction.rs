@@ -213,7 +213,7 @@ fn a_pass_keeps_to_its_rate() {
         life.put(&log, &["a1a2a3a4a5"; 70].join(" ")).await;
         life.core.sleep(A_WHILE).await;
         let options = CleanerOptions {
-            bytes_per_second: 10_000.0,
+            bytes_per_second: &|| 10_000.0,
             ..CleanerOptions::default()
         };
         let started = life.core.now();
@@ -221,6 +221,17 @@ fn a_pass_keeps_to_its_rate() {
         // It reads 300 KB twice.
         let took = life.core.now() - started;
         assert!((50..=62).contains(&took.as_secs()), "{took:?}");
+
+        life.put(&log, &["a1a2a3a4a5"; 70].join(" ")).await;
+        life.core.sleep(A_WHILE).await;
+        let lifted = life.core.now() + Duration::from_secs(10);
+        let options = CleanerOptions {
+            bytes_per_second: &|| if life.core.now() < lifted { 1.0 } else { 1e9 },
+            ..options
+        };
+        log.compact(whole(&log), options).await.unwrap().unwrap();
+        let now = life.core.now();
+        assert!(lifted <= now && now < lifted + Duration::from_secs(5));
     });
 }
 

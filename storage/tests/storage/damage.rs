@@ -217,11 +217,11 @@ fn a_later_format_version_is_refused_untouched() {
         let rig = stopped();
         let (disk, path) = (rig.machine.disk(), &rig.files(ROOT, ending)[0]);
         let mut contents = disk.read(path).unwrap();
-        contents[11] = 2;
+        contents[11] = 99;
         let (covered, checksum) = contents.split_last_chunk_mut().unwrap();
         *checksum = crc32c::crc32c(covered).to_be_bytes();
         disk.write(path, &contents);
-        assert!(rig.refusal().contains("format version 2"));
+        assert!(rig.refusal().contains("format version 99"));
         assert!(rig.repair().is_err());
         assert_eq!(disk.read(path), Some(contents));
     }

@@ -42,6 +42,7 @@ fn a_wrong_value_is_named_with_what_is_allowed() {
         ("num.partitions", "\"3\"", "quotes count as part of the value"),
         ("num.io.threads", "many", "a whole number"),
         ("compression.type", "LZ4", "letter case matters"),
+        ("group.consumer.assignors", "Uniform, RANGE", "letter case matters"),
         ("log.cleanup.policy", "delete,,compact", "a list of: compact, delete"),
         ("log.dirs", "\"/var/data\"", "quotes count as part of the value"),
         ("log.dirs", "/var/data, ~/data", "are not expanded"),

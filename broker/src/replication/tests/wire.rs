@@ -87,6 +87,6 @@ fn a_greeting_of_another_version_is_refused() {
     greeting.encode(&mut frame);
     assert_eq!(Greeting::decode(&frame[4..]), Ok(greeting));
     assert_eq!(Greeting::decode(&frame[4..12]), Err(WireError::Incomplete));
-    frame[7] = 2;
-    assert_eq!(Greeting::decode(&frame[4..]), Err(WireError::Version(2)));
+    frame[7] = 99;
+    assert_eq!(Greeting::decode(&frame[4..]), Err(WireError::Version(99)));
 }

@@ -33,7 +33,11 @@ impl Partition {
     }
 
     /// Says whether a pass ran to its end.
-    pub(in crate::shard) async fn compact(&self, shard: &Shard, options: CleanerOptions) -> bool {
+    pub(in crate::shard) async fn compact(
+        &self,
+        shard: &Shard,
+        options: CleanerOptions<'_>,
+    ) -> bool {
         let Some((log, frontier)) = self.frontier() else {
             return false;
         };

@@ -101,7 +101,8 @@ impl Fleet<'_> {
         let disk = cluster.node(id).faults.machine.disk();
         let directories = partition_directories(cluster, disk);
         let mut all = Vec::from_iter(directories.iter().flat_map(|it| segments(disk, it)));
-        all.retain(|(_, bytes)| !bytes.is_empty());
+        // An expired segment that a power cut brought back may have lost the end of its only batch.
+        all.retain(|(_, bytes)| batch::split(bytes).next().is_some());
         if all.is_empty() {
             return;
         }

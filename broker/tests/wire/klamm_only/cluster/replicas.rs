@@ -187,7 +187,7 @@ fn a_follower_names_the_leader_and_a_new_leader_lets_no_batch_overtake() {
 fn a_follower_of_another_cluster_is_turned_away() {
     let mut cluster = Cluster::start(&["broker,controller"]);
     // The key and version; follower 2 in broker epoch 0; leader 1; shard 0 of 2.
-    let fields = b"KR\0\x01\0\0\0\x02\0\0\0\0\0\0\0\0\0\0\0\x01\0\x02\0\0";
+    let fields = b"KR\0\x02\0\0\0\x02\0\0\0\0\0\0\0\0\0\0\0\x01\0\x02\0\0";
     let mut client = cluster.connect(1);
     client.write(&crate::client::framed(&[&fields[..], b"another"].concat()));
     client.assert_closed();

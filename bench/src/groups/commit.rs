@@ -172,7 +172,7 @@ fn measure(
         bytes: 0,
     };
     for (_, committer) in committers.iter_mut() {
-        committer.send(poller, options.in_flight, false)?;
+        committer.send(poller, options.in_flight, options.duration.is_zero())?;
     }
     let (mut busy, mut ready) = (committers.len(), Vec::new());
     while busy > 0 {
